@@ -1,0 +1,171 @@
+"""The few primitives that a back end implements, and how a `device` argument finds one.
+
+Everything else in this package is written once, over these primitives and plain array
+operations of `Backend.xp`. Each primitive is specified to the bit, so that all back ends agree,
+and none needs a walk as long as the tree is deep.
+
+Array arguments are the back end's own, C-contiguous, in native byte order, and never modified
+unless a docstring says so. An index is an int32 and "none" is -1.
+
+Back ends see pixels only as *keys*: unsigned integers that keep the pixels' order. A floor maps
+everything at or below it to key 0. No key is lower, so all pixels of key 0 are the root's, and a
+back end may skip them.
+"""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+Reduction: TypeAlias = Literal["sum", "min", "max"]
+
+MAX_PIXELS = 2**31 - 1  # parents are int32
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for is missing, or cannot be trusted."""
+
+
+class Compact(NamedTuple):
+    """A tree with one entry per node, numbered in reading order of the representatives."""
+
+    representative: Array  # int32 (nodes,): the node's last own pixel, flat; increasing
+    parent: Array  # int32 (nodes,): a node's number, -1 at the root
+    node_of_pixel: Array  # int32, shaped like the image
+
+
+class Hierarchy(Protocol):
+    """One rooted tree, prepared for queries. Its nodes are numbered in no particular order."""
+
+    def accumulate(self, values: Array, reduction: Reduction) -> Array:
+        """Reduce int64 `values` (nodes,) over each node's subtree, itself included.
+
+        Returns a new int64 array. Sums wrap around, so their order changes no bit.
+        """
+
+    def nearest(self, selected: Array) -> Array:
+        """Each node's nearest ancestor-or-self for which bool `selected` holds, else -1 (int32)."""
+
+    def climb(self, starts: Array, keys: Array, thresholds: Array) -> Array:
+        """For each i, the ancestor of `starts[i]` nearest the root with a key >= `thresholds[i]`.
+
+        That is `starts[i]` itself if it has no such ancestor. `keys` is int64 (nodes,) and never
+        grows from a child to its parent. `starts` (int32) and `thresholds` (int64) have the same
+        length, which may be 0. Returns int32.
+        """
+
+
+class Backend(Protocol):
+    """Where arrays live and kernels run."""
+
+    @property
+    def name(self) -> str:
+        """What to call the device: "cpu" or "cuda"."""
+
+    @property
+    def xp(self) -> ModuleType:
+        """The module of this back end's arrays: `numpy` or `cupy`."""
+
+    def asarray(self, array: Array) -> Array:
+        """A host or device array as a C-contiguous device array; no copy if it is one already.
+
+        The dtype, which is in native byte order, is kept.
+        """
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """A device array as a NumPy array."""
+
+    def convolve(self, image: Array, taps: np.ndarray) -> Array:
+        """Filter a 2-D float32 image along x, then the result along y. It is 0 outside.
+
+        `taps` is a float32 host array of odd length 2r + 1, symmetric about `taps[r]`; r may
+        exceed the image's sides. Each pass is exactly, in float32, every operation rounded to
+        nearest, with no fused multiply-add and with denormals kept:
+
+            out = taps[r] * v[i]
+            for k in 1, ..., r:  out = out + taps[r + k] * (v[i - k] + v[i + k])
+        """
+
+    def float_keys(self, image: Array, floor_key: int) -> Array:
+        """The uint32 keys of a float32 array of any shape, from its bits alone.
+
+        key = 0                    for NaN
+              0x80000000           for -0.0
+              bits | 0x80000000    if the sign bit is clear
+              ~bits                otherwise
+
+        and the result is max(key, floor_key) - floor_key.
+        """
+
+    def build(self, keys: Array, connectivity: int, threads: int | None) -> Array:
+        """The canonical max-tree of uint8, uint16 or uint32 `keys`: int32, shaped like them.
+
+        `keys` is 2-D (connectivity 4 or 8) or 3-D (6 or 26), with 1 to MAX_PIXELS pixels. A node's
+        representative is its last own pixel in reading order. It holds the flat index of its
+        parent node's representative, or -1 at the root; any other pixel holds its own node's.
+        `threads` is for CPUs; None is all of them.
+        """
+
+    def merge_name(self, key_dtype: np.dtype) -> str:
+        """Which border merge `build` uses for keys of this type, for the record."""
+
+    def compact(self, parent: Array, keys: Array) -> Compact:
+        """Number the nodes of `parent = build(keys, ...)`.
+
+        Pixel p is a representative if parent[p] is -1 or keys[parent[p]] != keys[p].
+        """
+
+    def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:
+        """In place, for every i: target[index[i]] = reduction(target[index[i]], values[i]).
+
+        All are 1-D; `target` and `values` are int64, and `index` is int32 and may be empty.
+        Sums wrap around.
+        """
+
+    def hierarchy(self, parent: Array) -> Hierarchy:
+        """Prepare the tree whose nodes have these int32 parents, with -1 at its only root."""
+
+
+Device: TypeAlias = Literal["auto", "cpu", "cuda"] | str | Backend
+
+
+def resolve(device: Device) -> Backend:
+    """The back end that `device` names. CUDA is first touched here, never at import."""
+    if not isinstance(device, str):
+        return device
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
+    if device != "cpu":
+        cuda = importlib.import_module("maxtree_gpu.cuda")
+        if cuda.available():
+            return cuda.backend()
+        if device == "cuda":
+            raise DeviceError(
+                "device 'cuda' needs an NVIDIA GPU and CuPy (the cuda12 or cuda13 extra), "
+                "and no GPU was found"
+            )
+    return importlib.import_module("maxtree_gpu.cpu").backend()
+
+
+def is_on_gpu(array: object) -> bool:
+    """Whether this is a CuPy array, or another that lives in a GPU's memory."""
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array, copied from the GPU if it is there."""
+    if is_on_gpu(array):
+        return importlib.import_module("cupy").asnumpy(array)
+    return np.asarray(array)
+
+
+def to_device(array: Array, device: Device = "auto") -> Array:
+    """`array` as a contiguous array of the device, in native byte order; copied only if need be."""
+    if not is_on_gpu(array):
+        array = np.asarray(array)
+        array = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    return resolve(device).asarray(array)

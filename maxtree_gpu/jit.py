@@ -1,0 +1,79 @@
+"""Numba, set up once: kernels that release the GIL and whose compiled code is cached safely."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+__all__ = ["inline", "kernel", "on_compile"]
+
+_compile_listeners: list[Callable[[], object]] = []
+
+
+def on_compile(listener: Callable[[], object]) -> None:
+    """Call `listener` once, when this process next has to compile a kernel."""
+    _compile_listeners.append(listener)
+
+
+def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """`numba.njit(nogil=True, error_model="numpy", **options)`, cached on disk.
+
+    Use it as `@kernel` or `@kernel(**options)`. Numba's own cache misses an edit to a callee in
+    another file; this one is dropped when any file that defines kernels changes in the function's
+    folder. A read-only install caches in the user's cache folder, or failing that not at all.
+    """
+    if function is None:
+        return functools.partial(kernel, **options)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+    dispatcher = numba.njit(**options)(function)
+    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):  # Numba found nowhere to write
+            dispatcher._cache = _FolderCache(function)
+    return dispatcher
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A step of a kernel, which allocates nothing and is not callable from Python.
+
+    It compiles faster than a kernel and counts no references to its array arguments.
+    """
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(error_model="numpy", forceinline=True, **options)(function)
+
+
+@functools.cache
+def _hash_of_kernels(folder: Path) -> str:
+    digest = hashlib.sha256(Path(__file__).read_bytes())
+    for path in sorted(folder.glob("*.py")):
+        source = path.read_bytes()
+        if b"@kernel" in source or b"@inline" in source:
+            digest.update(source)
+    return digest.hexdigest()
+
+
+class _FolderCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = IndexDataCacheFile(
+            cache_path=self.cache_path,
+            filename_base=self._impl.filename_base,
+            source_stamp=_hash_of_kernels(Path(inspect.getfile(function)).parent),
+        )
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        compiled = super().load_overload(sig, target_context)
+        while compiled is None and _compile_listeners:
+            _compile_listeners.pop()()
+        return compiled
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the next run a compile, no more
+            super().save_overload(sig, data)
