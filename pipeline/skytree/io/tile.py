@@ -1,0 +1,85 @@
+"""A tile: everything known about one image but its pixels.
+
+`skytree.io.discover.find_tiles` makes tiles, and `skytree.io.source.open_tile` reads them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skytree.errors import SkytreeError
+
+if TYPE_CHECKING:
+    from skytree.config import Length
+    from skytree.io.masks import MaskRule
+    from skytree.io.plane import Plane
+    from skytree.io.spectral import SpectralAxis
+    from skytree.io.wcs import SkyWcs
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One image with its weights, mask and calibration. Small and picklable.
+
+    name: unique in the survey whatever the letter case; ASCII, and safe as a file name.
+    image, weight, mask: where the pixels are; each has `.path` and `.hdu`.
+    zeropoint: the AB magnitude of one image unit.
+    gain: electrons per image unit.
+    saturation: in image units.
+    mjd: the start of the exposure.
+    origins: for each value above, and "unit" and "wcs", where it came from or why it is None.
+    notes: what the user should know.
+    fingerprint: changes when the files of any band, or the way they are read, change.
+    other_bands: the tile in each of the survey's other bands, under the same name.
+    spectral: the third axis, for a cube.
+    """
+
+    name: str
+    image: Plane
+    weight: Plane | None = None
+    weight_type: str | None = None
+    mask: Plane | None = None
+    mask_rule: MaskRule | None = None
+    zero_is_blank: bool | None = None
+    wcs: SkyWcs | None = None
+    unit: str | None = None
+    zeropoint: float | None = None
+    gain: float | None = None
+    saturation: float | None = None
+    mjd: float | None = None
+    psf_image: Path | None = None
+    origins: Mapping[str, str] = field(default_factory=dict, hash=False)
+    notes: tuple[str, ...] = ()
+    fingerprint: str = ""
+    band: str | None = None
+    other_bands: tuple[Tile, ...] = ()
+    spectral: SpectralAxis | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.image.shape
+
+    @property
+    def planes(self) -> tuple[Plane, ...]:
+        """The image, weights and mask that there are, in this band."""
+        return tuple(plane for plane in (self.image, self.weight, self.mask) if plane)
+
+    def in_pixels(self, length: Length) -> float:
+        """A length of the config, in this tile's pixels."""
+        if length.unit == "px":
+            return length.value
+        if self.wcs is None:
+            raise SkytreeError(f"{self.image}: has no WCS, so give {length} in pixels instead")
+        return length.value / self.wcs.pixel_scale
+
+
+@dataclass(frozen=True)
+class FailedTile:
+    """A tile that cannot be read. `cause` is one line that names the file."""
+
+    name: str
+    path: Path
+    cause: str
