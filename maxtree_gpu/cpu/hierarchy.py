@@ -1,0 +1,175 @@
+"""The compact form of a tree, and the passes over it that attributes and filters are made of.
+
+Numba makes every signed index pay for a test of its sign, hence the casts to `np.uintp`.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from maxtree_gpu.backend import Compact, Reduction
+from maxtree_gpu.jit import inline, kernel
+
+SUM, MIN, MAX = range(3)
+CODES = {"sum": SUM, "min": MIN, "max": MAX}
+UNKNOWN = -2
+
+
+def compact(parent: np.ndarray, keys: np.ndarray) -> Compact:
+    node_of_pixel = np.empty(parent.shape, np.int32)
+    pointers, nodes = parent.reshape(-1), node_of_pixel.reshape(-1)
+    count = _number_representatives(pointers, keys.reshape(-1), nodes)
+    representative, node_parent = np.empty(count, np.int32), np.empty(count, np.int32)
+    _follow_pointers(pointers, nodes, representative, node_parent)
+    return Compact(representative, node_parent, node_of_pixel)
+
+
+@kernel
+def _number_representatives(parent: np.ndarray, keys: np.ndarray, nodes: np.ndarray) -> int:
+    count = 0
+    for p in range(len(parent)):
+        # A pixel's representative comes after it, so one that points back is a representative.
+        is_representative = (parent[p] < p) | (keys[np.uintp(max(parent[p], p))] != keys[p])
+        nodes[p] = (count + 1) * is_representative - 1
+        count += is_representative
+    return count
+
+
+@kernel
+def _follow_pointers(
+    parent: np.ndarray, nodes: np.ndarray, representative: np.ndarray, node_parent: np.ndarray
+) -> None:
+    for p in range(len(parent)):
+        target = nodes[np.uintp(parent[p])] if parent[p] >= 0 else -1
+        if nodes[p] < 0:
+            nodes[p] = target
+        else:
+            node = np.uintp(nodes[p])
+            representative[node], node_parent[node] = p, target
+
+
+def reduce_at(
+    target: np.ndarray, index: np.ndarray, values: np.ndarray, reduction: Reduction
+) -> None:
+    _reduce_at(target, index, values, CODES[reduction])
+
+
+@kernel
+def _reduce_at(target: np.ndarray, index: np.ndarray, values: np.ndarray, code: int) -> None:
+    for i in range(len(index)):
+        at = np.uintp(index[i])
+        target[at] = _reduce(target[at], values[i], code)
+
+
+@inline
+def _reduce(a: int, b: int, code: int) -> int:
+    return a + b if code == SUM else min(a, b) if code == MIN else max(a, b)
+
+
+class CpuHierarchy:
+    """See `maxtree_gpu.backend.Hierarchy` for what each method does."""
+
+    def __init__(self, parent: np.ndarray) -> None:
+        self._parent = parent
+
+    @cached_property
+    def _upward(self) -> np.ndarray:
+        """The nodes, each before its parent."""
+        order = np.empty(len(self._parent), np.uint32)
+        _order_upward(self._parent, np.zeros(len(order), np.int32), order)
+        return order
+
+    @cached_property
+    def _jumps(self) -> np.ndarray:
+        jumps = np.empty_like(self._parent)
+        _link_jumps(self._parent, self._upward, np.empty_like(jumps), jumps)
+        return jumps
+
+    def accumulate(self, values: np.ndarray, reduction: Reduction) -> np.ndarray:
+        totals = values.copy()
+        _accumulate(self._parent, self._upward, CODES[reduction], totals)
+        return totals
+
+    def nearest(self, selected: np.ndarray) -> np.ndarray:
+        nearest = np.empty_like(self._parent)
+        _find_nearest(self._parent, selected, np.empty_like(nearest), nearest)
+        return nearest
+
+    def climb(self, starts: np.ndarray, keys: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        nodes = starts.copy()
+        _climb(self._parent, self._jumps, keys, thresholds, nodes)
+        return nodes
+
+
+@kernel
+def _order_upward(parent: np.ndarray, waiting: np.ndarray, order: np.ndarray) -> None:
+    """Take each node once its last child is taken; `waiting` counts the children that are not."""
+    for above in parent:
+        if above >= 0:
+            waiting[np.uintp(above)] += 1
+    count = 0
+    for first in range(len(parent)):
+        node = first
+        while 0 <= node <= first and waiting[node] == 0:
+            order[np.uintp(count)] = node
+            count += 1
+            node = parent[node]
+            waiting[node] -= 1  # the root, which comes last, spoils a count that is spent
+
+
+@kernel
+def _accumulate(parent: np.ndarray, upward: np.ndarray, code: int, totals: np.ndarray) -> None:
+    for i in range(len(upward) - 1):
+        node = upward[i]
+        above = np.uintp(parent[node])
+        totals[above] = _reduce(totals[above], totals[node], code)
+
+
+@kernel
+def _find_nearest(
+    parent: np.ndarray, selected: np.ndarray, path: np.ndarray, nearest: np.ndarray
+) -> None:
+    """Walk from each node to one whose answer is known, and give that to the whole path."""
+    for node in range(len(parent)):
+        nearest[node] = node if selected[node] else UNKNOWN
+    for first in range(len(parent)):
+        node, length = first, 0
+        while node >= 0 and nearest[node] == UNKNOWN:
+            path[np.uintp(length)] = node
+            node, length = parent[node], length + 1
+        for i in range(length):
+            nearest[np.uintp(path[i])] = nearest[node] if node >= 0 else -1
+
+
+@kernel
+def _link_jumps(
+    parent: np.ndarray, upward: np.ndarray, lengths: np.ndarray, jumps: np.ndarray
+) -> None:
+    """Skew-binary jump pointers: one per node, and any ancestor is O(log depth) steps away."""
+    root = upward[-1]
+    jumps[root], lengths[root] = root, 0
+    for i in range(len(upward) - 2, -1, -1):
+        node = upward[i]
+        above = np.uintp(parent[node])
+        landing = np.uintp(jumps[above])
+        if lengths[above] == lengths[landing]:
+            jumps[node], lengths[node] = jumps[landing], 2 * lengths[above] + 1
+        else:
+            jumps[node], lengths[node] = above, 1
+
+
+@kernel
+def _climb(
+    parent: np.ndarray,
+    jumps: np.ndarray,
+    keys: np.ndarray,
+    thresholds: np.ndarray,
+    nodes: np.ndarray,
+) -> None:
+    for i in range(len(nodes)):
+        node = nodes[i]
+        while parent[node] >= 0 and keys[parent[node]] >= thresholds[i]:
+            node = jumps[node] if keys[jumps[node]] >= thresholds[i] else parent[node]
+        nodes[i] = node

@@ -1,0 +1,262 @@
+"""The max-tree of one tile, small enough for 16-bit indices and for the L2 cache.
+
+A *position* is an index into the flat, zero-padded tile. A *rank* is a pixel's place in the order
+of falling keys, the earlier pixel first among equals, so a node's representative is its last rank.
+Pixels of key 0 get no rank. The rank after the last one stands for whatever lies below the tile.
+
+Numba makes every signed index pay for a test of its sign, hence the casts to `np.uintp`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+from collections.abc import Iterator
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from maxtree_gpu.cpu.merge import Boundary, file_entry, find_root
+from maxtree_gpu.cpu.stencil import ITSELF, find_edges
+from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
+from maxtree_gpu.jit import inline, kernel
+
+MAX_DIGIT_BITS = 11  # three passes sort 32 bits, and the counters fit the L1 cache
+NO_ARC = 0
+
+
+class Scratch:
+    """The working arrays of one tile. They are kept, as fresh pages cost more than filling them."""
+
+    def __init__(self) -> None:
+        def array(dtype: type) -> np.ndarray:
+            return np.empty(MAX_POSITIONS, dtype)
+
+        self.keys, self.edges, self.pointers = array(np.uint32), array(np.uint32), array(np.int32)
+        self.order, self.spare, self.below = array(np.uint16), array(np.uint16), array(np.uint16)
+        self.sets, self.lowest, self.arcs = array(np.uint16), array(np.uint16), array(np.uint16)
+        self.links = np.empty((MAX_POSITIONS, 2), np.uint16)
+        self.counts = np.empty(2**MAX_DIGIT_BITS, np.uint32)
+
+
+_idle_scratch: queue.SimpleQueue[Scratch] = queue.SimpleQueue()
+
+
+@contextlib.contextmanager
+def _borrowed_scratch() -> Iterator[Scratch]:
+    try:
+        scratch = _idle_scratch.get_nowait()
+    except queue.Empty:
+        scratch = Scratch()
+    yield scratch
+    _idle_scratch.put(scratch)
+
+
+def build_tile(
+    keys: np.ndarray,
+    tiling: Tiling,
+    window: Window,
+    ground_pixel: int,
+    boundary: Boundary,
+    parent: np.ndarray,
+) -> None:
+    """Write the tile's own tree to `parent[window]`, and file its boundary nodes."""
+    with _borrowed_scratch() as s:
+        tile_keys = s.keys[: tiling.positions]
+        tile_keys.fill(0)
+        tiling.interior(tile_keys, window)[...] = keys[window]
+
+        count = _sort(tile_keys, s.counts, s.spare, s.order)
+        if count == 0:
+            parent[window] = ground_pixel
+            return
+        order = s.order[:count]
+        find_edges(tile_keys, tiling.stencil, tiling.stencil.neighbours, s.edges)
+        _join(order, s.edges, tiling.stencil.offsets, s.spare, s.sets, s.lowest, s.below)
+
+        levels, node = s.edges, s.spare  # reused while they are in the cache
+        _canonicalize(order, tile_keys, s.below, levels, node)
+        nodes, arcs, links = _trace_arcs(order, tiling.on_border, node, s.below, s.arcs, s.links)
+        first_entry, first_arc = boundary.reserve(nodes + links, arcs)
+
+        result = tile_keys.view(np.int32)
+        result.fill(ground_pixel)
+        s.pointers[count] = ground_pixel
+        _file_tile(
+            order, levels, s.below, s.arcs, s.links[:links],
+            tiling.pixel_offsets, tiling.first_pixel(window), first_entry, first_arc,
+            boundary.entries, boundary.items, s.pointers, result,
+        )  # fmt: skip
+        parent[window] = tiling.interior(result, window)
+
+
+@kernel
+def _sort(keys: np.ndarray, counts: np.ndarray, spare: np.ndarray, order: np.ndarray) -> int:
+    """Radix sort: put the position of each rank in `order`, and return how many there are."""
+    highest, below_lowest = np.uint32(0), np.uint32(0xFFFF_FFFF)
+    for p in range(len(keys)):
+        highest = max(highest, keys[p])
+        below_lowest = min(below_lowest, np.uint32(keys[p] - 1))  # key 0 wraps out of the way
+    if highest == 0:
+        return 0
+    bits = 32 - np.int64(leading_zeros(np.uint32(highest - below_lowest - 1)))
+    passes = (bits + MAX_DIGIT_BITS - 1) // MAX_DIGIT_BITS
+    digit_bits = (bits + passes - 1) // max(passes, 1)
+
+    source, target = (spare, order) if passes % 2 else (order, spare)
+    count = 0
+    for p in range(len(keys)):
+        source[np.uintp(count)] = p
+        count += keys[p] != 0
+    for done in range(passes):
+        buckets = counts[: 1 << digit_bits]
+        _sort_by_digit(keys, highest, done * digit_bits, buckets, source[:count], target)
+        source, target = target, source
+    return count
+
+
+@inline
+def _sort_by_digit(
+    keys: np.ndarray,
+    highest: np.uint32,
+    shift: int,
+    buckets: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+) -> None:
+    mask = len(buckets) - 1
+    for digit in range(len(buckets)):
+        buckets[digit] = 0
+    for p in source:
+        buckets[np.uintp((highest - keys[p]) >> shift & mask)] += 1
+    start = 0
+    for digit in range(len(buckets)):
+        buckets[digit], start = start, start + buckets[digit]
+    for p in source:
+        bucket = np.uintp((highest - keys[p]) >> shift & mask)
+        place = buckets[bucket]
+        buckets[bucket] = place + 1
+        target[place] = p
+
+
+@kernel
+def _join(
+    order: np.ndarray,
+    edges: np.ndarray,
+    offsets: np.ndarray,
+    peak_of: np.ndarray,
+    sets: np.ndarray,
+    lowest: np.ndarray,
+    below: np.ndarray,
+) -> None:
+    """Highest first, hang each pixel below the lowest pixel so far of the components it touches.
+
+    The union-find holds peaks, not pixels, and the higher peak names the union, so its paths are
+    short. Most pixels have at most two edges, but how many is unpredictable. So each starts as a
+    peak and takes exactly two without a branch, a missing one leading to itself.
+    """
+    peaks = 0
+    for rank in range(len(order)):
+        p, fresh = order[rank], np.uint16(peaks)
+        peak_of[p], sets[fresh], lowest[fresh] = fresh, fresh, rank
+        slots = np.int64(edges[p])
+        peaks += slots == 0
+
+        peak = find_root(sets, peak_of[_first_neighbour(p, slots, offsets)])
+        below[lowest[peak]] = rank
+        slots &= slots - 1
+        while True:
+            other = find_root(sets, peak_of[_first_neighbour(p, slots, offsets)])
+            below[lowest[other]] = rank
+            sets[max(peak, other)] = min(peak, other)
+            peak = min(peak, other)
+            slots &= slots - 1
+            if slots == 0:
+                break
+        peak_of[p], lowest[peak], below[rank] = peak, rank, len(order)
+
+
+@inline
+def _first_neighbour(p: np.uint16, slots: int, offsets: np.ndarray) -> np.uintp:
+    return np.uintp(p + offsets[np.uintp(trailing_zeros(slots | 1 << ITSELF))])
+
+
+@kernel
+def _canonicalize(
+    order: np.ndarray, keys: np.ndarray, below: np.ndarray, levels: np.ndarray, node: np.ndarray
+) -> None:
+    """Lowest first, find each rank's level and its node, and point it at a representative."""
+    levels[len(order)], node[len(order)] = 0, len(order)
+    for i in range(len(order) - 1, -1, -1):
+        rank = np.uint16(i)
+        level, under = keys[order[rank]], below[rank]
+        node_under = node[under]
+        # Arithmetic, as LLVM would make a choice between the two a branch, which is mispredicted.
+        node[rank] = rank + (levels[under] == level) * (node_under - rank)
+        levels[rank], below[rank] = level, node_under
+
+
+@kernel
+def _trace_arcs(
+    order: np.ndarray,
+    on_border: np.ndarray,
+    node: np.ndarray,
+    below: np.ndarray,
+    arcs: np.ndarray,
+    links: np.ndarray,
+) -> tuple[int, int, int]:
+    """Give each boundary node an arc, from 1 up. Return the counts of nodes, arcs and links.
+
+    An arc starts on the border and runs towards the root. Where it meets another it ends, in a
+    link: its own number, and the rank of the node that it met.
+    """
+    for rank in range(len(order) + 1):
+        arcs[rank] = NO_ARC
+    node_count = arc_count = link_count = 0
+    for rank in range(len(order)):
+        if on_border[order[rank]] and arcs[node[rank]] == NO_ARC:
+            arc_count += 1
+            arcs[node[rank]] = arc_count
+        if arcs[rank] != NO_ARC:
+            node_count += 1
+            under = below[rank]
+            if arcs[under] == NO_ARC:
+                arcs[under] = arcs[rank]
+            elif under != len(order):
+                links[link_count, 0], links[link_count, 1] = arcs[rank], under
+                link_count += 1
+    return node_count, arc_count, link_count
+
+
+@kernel
+def _file_tile(
+    order: np.ndarray,
+    levels: np.ndarray,
+    below: np.ndarray,
+    arcs: np.ndarray,
+    links: np.ndarray,
+    pixel_offsets: np.ndarray,
+    first_pixel: int,
+    entry: int,
+    first_arc: int,
+    entries: np.ndarray,
+    items: np.ndarray,
+    pointers: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """File the boundary's entries, and write each position's parent: a pixel, or ~(an entry)."""
+    arc_base = first_arc - 1
+    for link in range(len(links)):
+        arc, met = links[link, 0], links[link, 1]
+        file_entry(entries, items, entry, levels[met], arc_base + arc, ~(arc_base + arcs[met]))
+        entry += 1
+    for i in range(len(order) - 1, -1, -1):
+        rank = np.uint16(i)
+        p = order[rank]
+        pixel = first_pixel + pixel_offsets[p]
+        if arcs[rank] == NO_ARC:
+            pointers[rank], result[p] = pixel, pointers[below[rank]]
+        else:
+            file_entry(entries, items, entry, levels[rank], arc_base + arcs[rank], pixel)
+            pointers[rank] = result[p] = ~entry
+            entry += 1

@@ -1,0 +1,102 @@
+"""Pixels of any type as unsigned keys that keep their order, and the way back to levels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from maxtree_gpu.backend import Array, Backend
+
+SIGN = np.uint32(0x8000_0000)
+
+
+class Encoded(NamedTuple):
+    """An image's keys, which share no memory with it, so that it may change under a tree."""
+
+    keys: Array  # uint8, uint16 or uint32; 0 at or below the floor, and for NaN
+    decode: Callable[[Array], Array]  # keys to levels of the image's type
+
+
+def rounded_floor(floor: float | None, dtype: np.dtype) -> float | None:
+    """The floor as pixels of this type meet it. NaN is no floor, as in `fmax`."""
+    if floor is None or math.isnan(floor):
+        return None
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return (dtype.type(floor) + 0).item()
+    highest = 1 if dtype.kind == "b" else np.iinfo(dtype).max
+    if isinstance(floor, int | np.integer):
+        return min(int(floor), highest)
+    return -math.inf if floor == -math.inf else math.floor(min(float(floor), highest))
+
+
+def encode(backend: Backend, image: Array, floor: float | None = None) -> Encoded:
+    """Keys that rise with the pixels. `floor` has been through `rounded_floor`."""
+    if image.dtype.itemsize > 4:
+        keys, levels = rank(backend, image, floor)
+        return Encoded(keys, lambda keys: levels[keys])
+    if image.dtype.kind == "f":
+        return _encode_floats(backend, image, floor)
+    return _encode_integers(backend, image, floor)
+
+
+def encode_reversed(backend: Backend, image: Array) -> Encoded:
+    """Keys that fall as the pixels rise. NaN keeps key 0, so it stays at the root."""
+    keys, decode = encode(backend, _reversed(backend, image))
+    return Encoded(keys, lambda keys: _reversed(backend, decode(keys)))
+
+
+def rank(backend: Backend, image: Array, floor: float | None = None) -> tuple[Array, Array]:
+    """Keys that count the distinct values from 1 up, and the level of each key."""
+    xp, is_float = backend.xp, image.dtype.kind == "f"
+    if floor is None or (not is_float and floor < _lowest(image.dtype)):
+        ranked, ground = image == image, math.nan if is_float else _lowest(image.dtype)
+    else:
+        ranked, ground = image > image.dtype.type(floor), floor
+    levels, ranks = xp.unique(image[ranked], return_inverse=True)
+    if is_float:
+        levels[levels == 0] = 0  # not -0.0, whichever the sort put first
+    keys = xp.zeros(image.shape, np.uint32)
+    keys[ranked] = ranks.reshape(-1) + 1
+    return keys, xp.concatenate([backend.asarray(np.array([ground], image.dtype)), levels])
+
+
+def _lowest(dtype: np.dtype) -> int:
+    return 0 if dtype.kind == "b" else int(np.iinfo(dtype).min)
+
+
+def _encode_integers(backend: Backend, image: Array, floor: float | None) -> Encoded:
+    dtype, unsigned = image.dtype, np.dtype(f"u{image.dtype.itemsize}")
+    ground = _lowest(dtype) if floor is None else int(max(floor, _lowest(dtype)))
+    if ground > _lowest(dtype):
+        image = backend.xp.maximum(image, dtype.type(ground))
+    offset = np.array(ground, dtype).view(unsigned)[()]  # both ways, the arithmetic wraps around
+    return Encoded(image.view(unsigned) - offset, lambda keys: (keys + offset).view(dtype))
+
+
+def _encode_floats(backend: Backend, image: Array, floor: float | None) -> Encoded:
+    dtype, floor_key = image.dtype, 0
+    if floor is not None:
+        bits = np.float32(floor).view(np.uint32)
+        floor_key = int(~bits if bits > SIGN else bits | SIGN)
+
+    def decode(keys: Array) -> Array:
+        keys = keys + np.uint32(floor_key)
+        bits = backend.xp.where(keys >= SIGN, keys ^ SIGN, ~keys)
+        return bits.view(np.float32).astype(dtype, copy=False)
+
+    return Encoded(backend.float_keys(image.astype(np.float32, copy=False), floor_key), decode)
+
+
+def _reversed(backend: Backend, image: Array) -> Array:
+    """An exact map that reverses the order and is its own inverse."""
+    if image.dtype.kind != "f":
+        return ~image
+    if image.dtype != np.float32:
+        return 0 - image
+    # On the bits, because CuPy's float32 arithmetic flushes denormals to zero.
+    bits = image.view(np.uint32)
+    return backend.xp.where(bits == 0, bits, bits ^ SIGN).view(np.float32)
