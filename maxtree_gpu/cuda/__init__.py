@@ -1,0 +1,86 @@
+"""The CUDA back end. Importing it touches neither CuPy nor a card."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from maxtree_gpu.backend import DeviceError, resolve
+from maxtree_gpu.cuda.device import CudaBackend
+from maxtree_gpu.cuda.plan import Plan
+
+__all__ = ["Plan", "available", "backend", "cards"]
+
+_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+def cards() -> list[str]:
+    """The names of the GPUs that this process can use: none without a driver, or without CuPy."""
+    return list(_look_for_cards()[0])
+
+
+def available() -> bool:
+    """Whether `backend()` has a card to run on. Never raises."""
+    return bool(cards())
+
+
+def backend(plan: Plan | None = None) -> CudaBackend:
+    """The back end of CuPy's current card, to pass as `device=`.
+
+    The first use of a card builds one small tree there and on the CPU. Raises `DeviceError` if
+    they differ, or if there is no card. A card that runs out of memory raises `MemoryError`.
+    """
+    names, why_not = _look_for_cards()
+    if not names:
+        raise DeviceError(f"no GPU can be used: {why_not}")
+    from maxtree_gpu.cuda.cupy_runtime import current_card
+
+    return replace(_checked_backend(current_card()), plan=plan or Plan())
+
+
+@cache
+def _look_for_cards() -> tuple[tuple[str, ...], str]:
+    """Their names, and the reason to give if there are none."""
+    try:
+        ctypes.CDLL(_DRIVER)  # far quicker than importing CuPy only to learn the same
+    except OSError:
+        return (), "there is no NVIDIA driver"
+    try:
+        from maxtree_gpu.cuda.cupy_runtime import card_names
+
+        return tuple(card_names()), "no card is visible"
+    except ModuleNotFoundError:
+        return (), "CuPy is not installed (it comes with the cuda12 or the cuda13 extra)"
+    except Exception as error:  # a half-installed CUDA fails in many ways
+        return (), " ".join(str(error).split())
+
+
+@cache
+def _checked_backend(card: int) -> CudaBackend:
+    from maxtree_gpu.cuda.cupy_runtime import CupyRuntime
+
+    candidate = CudaBackend(CupyRuntime(card))
+    _compare_with_cpu(candidate, cards()[card])
+    return candidate
+
+
+def _compare_with_cpu(candidate: CudaBackend, card: str) -> None:
+    # Several tiles, partly filled, with ties and a floor.
+    keys = np.random.default_rng(0).integers(50, size=(70, 90), dtype=np.uint32)
+    expected = resolve("cpu").build(keys, 8, 1)
+    for plan in (Plan(merge="skeleton"), Plan(merge="connect")):
+        try:
+            parent = replace(candidate, plan=plan).build(candidate.asarray(keys), 8)
+        except (DeviceError, MemoryError):
+            raise
+        except Exception as error:  # most often NVRTC or CUDA's headers are missing
+            raise DeviceError(f"{card} cannot run the kernels: {error}") from error
+        if not np.array_equal(candidate.to_host(parent), expected):
+            raise DeviceError(
+                f"{card} built a test tree that differs from the CPU's, so it will not be used; "
+                "choose the device 'cpu', and please report this"
+            )

@@ -1,0 +1,118 @@
+"""The runtime on a real card. This is the only module that imports CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from maxtree_gpu.backend import Array, DeviceError
+from maxtree_gpu.cuda import sources
+from maxtree_gpu.cuda.runtime import Runtime, Transfer
+
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, and CUDA_ERROR_OUT_OF_MEMORY too
+
+
+def card_names() -> list[str]:
+    count = cupy.cuda.runtime.getDeviceCount()
+    return [cupy.cuda.runtime.getDeviceProperties(card)["name"].decode() for card in range(count)]
+
+
+def current_card() -> int:
+    with _plain_errors():
+        return cupy.cuda.runtime.getDevice()
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """CuPy's own pool raises a MemoryError; the driver's failures come as status codes."""
+    try:
+        yield
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        if error.status == OUT_OF_MEMORY:
+            raise MemoryError(f"the GPU is out of memory ({error})") from error
+        raise DeviceError(f"the GPU failed: {error}") from error
+
+
+@cache
+def _kernel(card: int, name: str) -> cupy.RawKernel:
+    return _module(card, sources.file_of(name)).get_function(sources.expression(name))
+
+
+@cache
+def _module(card: int, file: str) -> cupy.RawModule:
+    names = [sources.expression(name) for name in sources.kernels()[file]]
+    return cupy.RawModule(code=sources.text(file), options=sources.OPTIONS, name_expressions=names)
+
+
+def _argument(value: Any) -> Any:
+    """CuPy would pass an int as 64 bits. It passes a host array of one item by value."""
+    if isinstance(value, tuple):
+        return np.array([tuple(value)], [(f"f{i}", np.int32) for i in range(len(value))])
+    return np.int32(value) if isinstance(value, int) else value
+
+
+class _Copy:
+    """Keeps both ends of a copy out of CuPy's pools until it is over, even if it is abandoned."""
+
+    def __init__(self, source: Array, destination: Array, done: cupy.cuda.Event) -> None:
+        self._source, self._destination, self._done = source, destination, done
+
+    def __call__(self) -> Array:
+        self._done.synchronize()
+        return self._destination
+
+    def __del__(self) -> None:
+        self._done.synchronize()
+
+
+class CupyRuntime(Runtime):
+    """Kernels run on CuPy's current stream, so they are ordered with the caller's own work."""
+
+    xp = cupy
+
+    def __init__(self, card: int) -> None:
+        self._card = card
+        with _plain_errors(), cupy.cuda.Device(card):
+            self._uploads = cupy.cuda.Stream(non_blocking=True)
+            self._downloads = cupy.cuda.Stream(non_blocking=True)
+
+    def launch(self, kernel: str, blocks: int, threads: int, shared_bytes: int, *args: Any) -> None:
+        with _plain_errors():
+            function = _kernel(self._card, kernel)
+            function((blocks,), (threads,), tuple(map(_argument, args)), shared_mem=shared_bytes)
+
+    def to_device(self, array: Array) -> Array:
+        with _plain_errors():
+            if isinstance(array, cupy.ndarray) and array.device.id != self._card:
+                raise DeviceError(
+                    f"the array is on GPU {array.device.id}, but GPU {self._card} is current: "
+                    "make the call inside `with array.device:`"
+                )
+            return cupy.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        with _plain_errors():
+            return cupy.asnumpy(array)
+
+    def start_upload(self, array: np.ndarray) -> Transfer:
+        # CuPy pools memory by stream, so no kernel still in flight can be using `uploaded`.
+        with _plain_errors(), cupy.cuda.Device(self._card), self._uploads:
+            pinned = cupyx.empty_pinned(array.shape, array.dtype.newbyteorder("="))
+            pinned[...] = array
+            uploaded = cupy.empty(pinned.shape, pinned.dtype)
+            uploaded.set(pinned, stream=self._uploads)
+            return _Copy(pinned, uploaded, self._uploads.record())
+
+    def start_download(self, array: Array) -> Transfer:
+        with _plain_errors():
+            array = self.to_device(array)
+            pinned = cupyx.empty_pinned(array.shape, array.dtype)
+            self._downloads.wait_event(cupy.cuda.get_current_stream().record())
+            array.get(stream=self._downloads, out=pinned, blocking=False)
+            return _Copy(array, pinned, self._downloads.record())

@@ -1,0 +1,67 @@
+"""The CUDA back end: `maxtree_gpu.backend.Backend` on a runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import ModuleType
+
+import numpy as np
+
+from maxtree_gpu.backend import Array, Compact, Hierarchy, Reduction
+from maxtree_gpu.cuda import build, nodes, pixels, stream
+from maxtree_gpu.cuda.plan import Plan
+from maxtree_gpu.cuda.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class CudaBackend:
+    runtime: Runtime
+    plan: Plan = field(default_factory=Plan)
+
+    @property
+    def name(self) -> str:
+        return "cuda"
+
+    @property
+    def xp(self) -> ModuleType:
+        return self.runtime.xp
+
+    def asarray(self, array: Array) -> Array:
+        return self.runtime.to_device(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.runtime.to_host(array)
+
+    def convolve(self, image: Array, taps: np.ndarray) -> Array:
+        return pixels.convolve(self.runtime, image, taps)
+
+    def float_keys(self, image: Array, floor_key: int) -> Array:
+        return pixels.float_keys(self.runtime, image, floor_key)
+
+    def build(self, keys: Array, connectivity: int, threads: int | None = None) -> Array:
+        return build.build(self.runtime, self.plan, keys, connectivity)
+
+    def merge_name(self, key_dtype: np.dtype) -> str:
+        merge = self.plan.merge_for(key_dtype)
+        return f"pruned {merge}" if merge == "connect" and self.plan.pruned else merge
+
+    def compact(self, parent: Array, keys: Array) -> Compact:
+        return nodes.compact(self.runtime, parent, keys)
+
+    def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:
+        nodes.reduce_at(self.runtime, target, index, values, reduction)
+
+    def hierarchy(self, parent: Array) -> Hierarchy:
+        return nodes.Jumps(self.runtime, parent)
+
+    def stream(
+        self, function: Callable[[Array], Array], images: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """Yield `function(image)` for each host image, with the copies hidden behind the kernels.
+
+        `function` takes a device array and returns one. `images` is read one image ahead, from
+        another thread. The results are in pinned host memory, which is scarce: copy those that
+        you keep for long.
+        """
+        return stream.overlapped(self.runtime, function, images)

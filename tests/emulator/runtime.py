@@ -1,0 +1,146 @@
+"""The product's `Runtime`, with NumPy arrays for device memory and fibers for threads."""
+
+import ctypes
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from emulator import compiler
+from maxtree_gpu.cuda.runtime import Runtime
+
+# The most memory accesses that a thread makes before another has a turn.
+PATIENCE = {"coarse": 200, "fine": 3, "lock step": 0}
+FAULTS = (
+    None,
+    "an access outside its arrays",
+    "a misaligned access",
+    "a barrier that not all of a block's threads reach",
+    "an endless loop",
+)
+MAX_THREADS, MAX_SHARED_BYTES = 1024, 48 * 1024
+
+# Sorts and scans are CuPy's and cannot be counted, so they are charged. A scan reads each item
+# twice, in three launches of one load each; a radix sort is a scan per byte.
+SCAN_LOADS, SCAN_LAUNCHES = 2, 3
+
+_one_launch_at_a_time = threading.Lock()
+
+
+class KernelFault(RuntimeError):
+    """A kernel did what would crash or hang a GPU."""
+
+
+class Work(NamedTuple):
+    """What one step cost in global loads. An atomic counts as a load."""
+
+    name: str
+    loads: int
+    chain: int  # the busiest thread's loads, each taken to depend on the one before
+    launches: int = 1
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "arrays")),
+        *((name, ctypes.c_long) for name in ("array_count", "blocks", "threads", "shared_bytes")),
+        *((name, ctypes.c_long) for name in ("patience", "seed", "loads", "chain")),
+    )
+
+
+def by_value(argument):
+    """An argument's bytes as the kernel gets them, and its type as `Parameter` has it."""
+    if isinstance(argument, np.ndarray):
+        if not (argument.flags.c_contiguous and argument.dtype.isnative):
+            raise TypeError("a kernel was given a strided or byte-swapped array")
+        return np.array(argument.ctypes.data), (True, argument.dtype.kind, argument.itemsize)
+    if isinstance(argument, tuple):
+        return np.array(argument, np.int32), (False, "V", 4 * len(argument))
+    value = np.array(argument, np.int32 if isinstance(argument, int) else None)
+    return value, (False, value.dtype.kind, value.itemsize)
+
+
+class EmulatedRuntime(Runtime):
+    xp = np
+
+    def __init__(self, seed=0, schedule="coarse", edit=None):
+        self.seed, self.patience, self.edit = seed, PATIENCE[schedule], edit
+        self.work = []
+
+    def __reduce__(self):
+        schedule = next(name for name, value in PATIENCE.items() if value == self.patience)
+        return type(self), (self.seed, schedule, self.edit)
+
+    def launch(self, kernel, blocks, threads, shared_bytes, *args):
+        with _one_launch_at_a_time:
+            compiled = compiler.kernel(kernel, self.edit)
+            self.run(kernel, compiled, blocks, threads, shared_bytes, *args)
+
+    def run(self, name, kernel, blocks, threads, shared_bytes, *args):
+        if blocks < 1 or not 1 <= threads <= MAX_THREADS or shared_bytes > MAX_SHARED_BYTES:
+            raise KernelFault(f"{name}: no GPU launches {blocks} × {threads}, {shared_bytes} B")
+        values, given = zip(*map(by_value, args), strict=True)
+        taken = [
+            (p.is_pointer, p.kind.decode(), p.bytes) for p in kernel.parameters[: kernel.count]
+        ]
+        if list(given) != taken:
+            raise TypeError(f"{name} takes {taken}, not {list(given)}")
+
+        arguments = np.array([value.ctypes.data for value in values])
+        arrays = np.array([(a.ctypes.data, a.nbytes) for a in args if isinstance(a, np.ndarray)])
+        launch = Launch(
+            *(kernel.call, arguments.ctypes.data, arrays.ctypes.data, len(arrays)),
+            *(blocks, threads, shared_bytes, self.patience, hash((self.seed, len(self.work)))),
+        )
+        if fault := FAULTS[compiler.scheduler().emulator_launch(ctypes.byref(launch))]:
+            raise KernelFault(f"{name}: {fault}")
+        self.work.append(Work(name, launch.loads, launch.chain))
+
+    def empty(self, shape, dtype):
+        """Never zeros, so that a kernel that counts on them fails."""
+        array = np.empty(shape, dtype)
+        array.reshape(-1).view(np.uint8)[:] = 0x5A
+        return array
+
+    def full(self, shape, value, dtype):
+        self.work.append(Work("fill", 0, 0))
+        return super().full(shape, value, dtype)
+
+    def sort(self, values):
+        self.charge("sort", values.size, scans=values.itemsize)
+        super().sort(values)
+
+    def scan(self, values):
+        self.charge("scan", values.size)
+        return super().scan(values)
+
+    def indices_of(self, flags):
+        self.charge("scan", flags.size)
+        return super().indices_of(flags)
+
+    def last(self, values):
+        self.work.append(Work("read back", 1, 1, launches=0))
+        return super().last(values)
+
+    def charge(self, name, items, scans=1):
+        launches = scans * SCAN_LAUNCHES
+        self.work.append(Work(name, scans * SCAN_LOADS * items, launches, launches))
+
+    def to_device(self, array):
+        return np.asarray(array, order="C")
+
+    def to_host(self, array):
+        return np.asarray(array)
+
+    def start_upload(self, array):
+        pinned = np.array(array, array.dtype.newbyteorder("="), order="C")
+        return lambda: pinned
+
+    def start_download(self, array):
+        """The copy is made as late as a GPU might make it."""
+
+        def finish():
+            self.work.append(Work("download", 0, 0, launches=0))
+            return array.copy()
+
+        return finish
