@@ -141,13 +141,8 @@ def resolve(device: Device) -> Backend:
         raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     if device != "cpu":
         cuda = importlib.import_module("maxtree_gpu.cuda")
-        if cuda.available():
-            return cuda.backend()
-        if device == "cuda":
-            raise DeviceError(
-                "device 'cuda' needs an NVIDIA GPU and CuPy (the cuda12 or cuda13 extra), "
-                "and no GPU was found"
-            )
+        if device == "cuda" or cuda.available():
+            return cuda.backend()  # without a GPU, a DeviceError that says why
     return importlib.import_module("maxtree_gpu.cpu").backend()
 
 
@@ -167,5 +162,5 @@ def to_device(array: Array, device: Device = "auto") -> Array:
     """`array` as a contiguous array of the device, in native byte order; copied only if need be."""
     if not is_on_gpu(array):
         array = np.asarray(array)
-        array = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+        array = np.require(array, array.dtype.newbyteorder("="), ["C_CONTIGUOUS", "ALIGNED"])
     return resolve(device).asarray(array)

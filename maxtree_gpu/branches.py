@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxtree_gpu.backend import MAX_PIXELS, Array, Backend
-from maxtree_gpu.measure import INT64
+from maxtree_gpu.measure import INT64, distance
 from maxtree_gpu.tree import Core
 
 PIXEL_BITS = 31
@@ -94,7 +94,7 @@ def find_branches(
     top = node_of_pixel.reshape(-1)[peak_pixel]
     peak, saddle = height[top], height[parent[node]]
     saddle[node == root] = height[root] if floor is None else floor
-    contrast = difference(backend, peak, saddle)
+    contrast = distance(backend, peak, saddle)
     rows = xp.flatnonzero((peak >= min_peak) & (contrast >= min_contrast))
     rows = rows[xp.argsort(peak_pixel[rows])]
     node, top, peak = node[rows].astype(np.int32), top[rows], peak[rows]
@@ -127,14 +127,6 @@ def find_branches(
         "area_at": area_at,
     }
     return Branches(**{name: backend.to_host(column) for name, column in columns.items()})
-
-
-def difference(backend: Backend, a: Array, b: Array) -> Array:
-    """|a - b| of floats, which is 0 between equal infinities."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        gap = backend.xp.abs(a - b)
-    gap[a == b] = 0
-    return gap
 
 
 def _sortable(backend: Backend, values: Array) -> Array:

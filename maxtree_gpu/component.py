@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from maxtree_gpu.backend import Array, Device
-from maxtree_gpu.branches import Branches, difference, find_branches
+from maxtree_gpu.branches import Branches, find_branches
 from maxtree_gpu.keys import Encoded, encode, encode_reversed, rounded_floor
+from maxtree_gpu.measure import distance
 from maxtree_gpu.placement import (
     Placement,
     check_size,
@@ -45,7 +46,7 @@ class ComponentNodes(Nodes):
         core = self._core
         parent, level, _ = core.form
         base = level[core.backend.xp.where(parent < 0, core.root, parent)].astype(np.float64)
-        return core.give(difference(core.backend, self._peak.astype(np.float64), base))
+        return core.give(distance(core.backend, self._peak.astype(np.float64), base))
 
     @cached_property
     def _peak(self) -> Array:

@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.cpython.unsafe import numbers
 
 __all__ = ["inline", "kernel", "on_compile"]
+
+# One instruction each, inside kernels only.
+leading_zeros: Any = numbers.leading_zeros
+trailing_zeros: Any = numbers.trailing_zeros
 
 _compile_listeners: list[Callable[[], object]] = []
 
@@ -32,11 +37,13 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return functools.partial(kernel, **options)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
-    dispatcher = numba.njit(**options)(function)
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**(defaults | options))(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        with contextlib.suppress(RuntimeError):  # Numba found nowhere to write
+        try:
             dispatcher._cache = _FolderCache(function)
+        except RuntimeError:  # Numba found nowhere to write
+            dispatcher._cache = _NoCache()
     return dispatcher
 
 
@@ -59,6 +66,16 @@ def _hash_of_kernels(folder: Path) -> str:
     return digest.hexdigest()
 
 
+def _announce_compile() -> None:
+    while _compile_listeners:
+        _compile_listeners.pop()()
+
+
+class _NoCache(NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce_compile()
+
+
 class _FolderCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -70,8 +87,8 @@ class _FolderCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         compiled = super().load_overload(sig, target_context)
-        while compiled is None and _compile_listeners:
-            _compile_listeners.pop()()
+        if compiled is None:
+            _announce_compile()
         return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:

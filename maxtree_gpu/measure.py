@@ -110,3 +110,11 @@ class Regions:
     @cached_property
     def _first_moments(self) -> list[Array]:
         return [self.reduce(along, "sum") for along in self._coordinates]
+
+
+def distance(backend: Backend, a: Array, b: Array) -> Array:
+    """|a - b| of floats, which is 0 between equal infinities."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        gap = backend.xp.abs(a - b)
+    gap[a == b] = 0
+    return gap

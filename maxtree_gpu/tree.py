@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -145,7 +144,7 @@ class Tree:
         image = self._core.take(image)
         if image.shape != self.shape:
             raise ValueError(f"the image must have shape {self.shape}, not {image.shape}")
-        return self._core.give(self._core.regions().sum(image.reshape(math.prod(self.shape))))
+        return self._core.give(self._core.regions().sum(image.reshape(-1)))
 
     def filter(self, keep: Array) -> Array:
         """The image in which each pixel has the level of its nearest kept ancestor-or-self.

@@ -38,3 +38,19 @@ def region_masks(tree):
             masks[node, pixel] = True
             node = tree.nodes.parent[node]
     return masks.reshape(len(tree), *tree.shape)
+
+
+def regions_of(tree):
+    """A tree as a sorted list of (the flat pixels of a node's region, its level)."""
+    pixels = (tuple(np.flatnonzero(mask).tolist()) for mask in region_masks(tree))
+    return sorted(zip(pixels, tree.nodes.level.tolist(), strict=True))
+
+
+def higra_regions(tree, levels, pixel_of_leaf):
+    """The same of a Higra tree's inner nodes. Leaves whose pixel is -1 are left out."""
+    members = [[pixel] if pixel >= 0 else [] for pixel in pixel_of_leaf.tolist()]
+    members += [[] for _ in range(tree.num_vertices() - tree.num_leaves())]
+    for node, parent in enumerate(tree.parents()[:-1]):
+        members[parent] += members[node]
+    inner = range(tree.num_leaves(), tree.num_vertices())
+    return sorted((tuple(sorted(members[node])), levels[node].item()) for node in inner)

@@ -23,10 +23,9 @@ from __future__ import annotations
 import threading
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from maxtree_gpu.backend import MAX_PIXELS
-from maxtree_gpu.jit import inline, kernel
+from maxtree_gpu.jit import inline, kernel, trailing_zeros
 
 GROUND = 0  # the entry below all others: the pixels of key 0, if there are any
 SAME_NODE = -2  # in place of a last pixel: the next entry below has the same key

@@ -14,12 +14,11 @@ import queue
 from collections.abc import Iterator
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from maxtree_gpu.cpu.merge import Boundary, file_entry, find_root
 from maxtree_gpu.cpu.stencil import ITSELF, find_edges
 from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
-from maxtree_gpu.jit import inline, kernel
+from maxtree_gpu.jit import inline, kernel, leading_zeros, trailing_zeros
 
 MAX_DIGIT_BITS = 11  # three passes sort 32 bits, and the counters fit the L1 cache
 NO_ARC = 0

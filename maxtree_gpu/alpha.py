@@ -1,0 +1,116 @@
+"""The alpha-tree: the hierarchy of quasi-flat zones, built as a min-tree of the edges.
+
+Pixels and the edges between them are laid out on one grid of twice the size:
+
+    pixel  edge  pixel        A pixel has weight 0, an edge the difference across it, and a gap
+    edge    .    edge         more than any. With 4-connectivity, the components of
+    pixel  edge  pixel        {weight <= alpha} are then the zones.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxtree_gpu.backend import Array, Backend, Compact, Device
+from maxtree_gpu.keys import Encoded, encode_reversed, rounded_floor
+from maxtree_gpu.measure import distance
+from maxtree_gpu.placement import Placement, check_size, check_threads, checked_image
+from maxtree_gpu.tree import Core, Form, Tree
+
+
+class AlphaTree(Tree):
+    """Each node is a zone, and its level the least alpha at which it is one.
+
+    The leaves are the flat zones, at level 0. Only they own pixels.
+    """
+
+    def cut(self, alpha: float) -> Array:
+        """int32 image: the zones, numbered from 1, whose neighbours differ by at most `alpha`."""
+        if not alpha >= 0:
+            raise ValueError(f"alpha must be at least 0, not {alpha}")
+        parent, level, _ = self._core.form
+        within = level <= level.dtype.type(rounded_floor(alpha, level.dtype))
+        zones = self._core.backend.xp.flatnonzero(within & ((parent < 0) | ~within[parent]))
+        return self.labels(zones)
+
+
+def alpha_tree(image: Array, *, device: Device = "auto", threads: int | None = None) -> AlphaTree:
+    """The zones in which a path of 4-neighbours, each within alpha of the last, joins all pixels.
+
+    `image` is (height, width) or (height, width, bands). Two pixels differ by the largest of their
+    bands' differences, which is exact for integers and has the image's precision for floats. A
+    pixel with a NaN joins others only at the root, whose level is then NaN.
+    """
+    image = checked_image(image, ndims=(2, 3))
+    height, width = image.shape[:2]
+    check_size((2 * height - 1) * (2 * width - 1), "the grid of the image's pixels and edges")
+    check_threads(threads)
+    placement = Placement.of(image, device)
+    backend = placement.backend
+    keys, decode = _grid(backend, placement.take(image).reshape(height, width, -1))
+    parent = backend.build(keys, 4, threads)
+
+    def make_form() -> Form:
+        return _zones(backend, backend.compact(parent, keys), Encoded(keys, decode))
+
+    return AlphaTree(Core(placement, make_form), (height, width))
+
+
+def _grid(backend: Backend, image: Array) -> Encoded:
+    xp, (height, width, _) = backend.xp, image.shape
+    across = _difference(backend, image[:, :-1], image[:, 1:])
+    down = _difference(backend, image[:-1], image[1:])
+    weights = xp.concatenate([xp.zeros(1, down.dtype), across.reshape(-1), down.reshape(-1)])
+    keys, decode = encode_reversed(backend, weights)
+    across = keys[1 : 1 + across.size].reshape(across.shape)
+    down = keys[1 + across.size :].reshape(down.shape)
+    _drop_heaviest_of_squares(backend, across, down)
+
+    grid = xp.zeros((2 * height - 1, 2 * width - 1), keys.dtype)
+    grid[::2, ::2], grid[::2, 1::2], grid[1::2, ::2] = keys[0], across, down
+    return Encoded(grid, decode)
+
+
+def _difference(backend: Backend, a: Array, b: Array) -> Array:
+    xp = backend.xp
+    if a.dtype.kind == "f":
+        gaps = distance(backend, a, b)
+    else:
+        unsigned = np.dtype(f"u{a.dtype.itemsize}")
+        gaps = xp.maximum(a, b).view(unsigned) - xp.minimum(a, b).view(unsigned)
+    largest = gaps[..., 0]
+    for band in range(1, gaps.shape[-1]):
+        largest = xp.maximum(largest, gaps[..., band])
+    return largest
+
+
+def _drop_heaviest_of_squares(backend: Backend, across: Array, down: Array) -> None:
+    """No zone needs the heaviest edge of a cycle, and key 0 is skipped: a third of the edges go.
+
+    Of two equal edges the one across is the heavier, and then the later one.
+    """
+    top, bottom, left, right = across[:-1], across[1:], down[:, :-1], down[:, 1:]
+    is_down = backend.xp.minimum(left, right) < backend.xp.minimum(top, bottom)
+    is_top, is_left = top < bottom, left < right
+    top *= is_down | ~is_top
+    bottom *= is_down | is_top
+    left *= ~(is_down & is_left)
+    right *= ~is_down | is_left
+
+
+def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
+    """Leave out the nodes with one child: they add an edge to a zone, and no pixel."""
+    xp, parent = backend.xp, compact.parent
+    children = xp.zeros(len(parent) + 1, np.int64)
+    backend.reduce_at(children, parent + 1, xp.ones(len(parent), np.int64), "sum")
+    is_zone = children[1:] != 1
+    zones = xp.flatnonzero(is_zone)
+
+    none = xp.full(1, -1, np.int32)  # at the end of a table, so that -1 looks up -1
+    number = xp.concatenate([xp.cumsum(is_zone, dtype=np.int32) - 1, none])
+    nearest = xp.concatenate([backend.hierarchy(parent).nearest(is_zone), none])
+    return Form(
+        parent=number[nearest[parent[zones]]],
+        level=grid.decode(grid.keys.reshape(-1)[compact.representative[zones]]),
+        node_of_pixel=number[compact.node_of_pixel[::2, ::2]],
+    )

@@ -1,0 +1,88 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from maxtree_gpu import max_tree
+
+FRACTIONS = (0.25, 0.5, 1.0)
+
+
+def flood_branches(image, floor):
+    """Lower the water around each pixel, and see for how long it is its island's first summit."""
+    levels = np.unique(image if floor is None else image[image > floor])[::-1]
+    image = image if floor is None else np.maximum(image, floor)
+
+    def island(pixel, level):
+        labels, _ = ndimage.label(image >= level)
+        return (labels == labels.flat[pixel]) & (image >= level)
+
+    for pixel, peak in enumerate(image.flat):
+        mask, saddle = None, floor
+        for level in levels[levels <= peak]:
+            wider = island(pixel, level)
+            if np.where(wider, image, -np.inf).argmax() != pixel or (floor is None and wider.all()):
+                saddle = level
+                break
+            mask = wider
+        if mask is not None:
+            yield pixel, peak, saddle, mask, [island(pixel, f * peak).sum() for f in FRACTIONS]
+
+
+@pytest.mark.parametrize("shape", [(13, 17), (4, 5, 6)])
+@pytest.mark.parametrize("floor", [None, -9, 0, 2.5])
+def test_branches_are_what_flooding_finds(device, rng, shape, floor):
+    image = rng.integers(-3, 8, shape).astype(np.float32)
+    found = max_tree(image, floor=floor, device=device).branches(fractions=FRACTIONS)
+    expected = list(flood_branches(image, floor))
+    assert found.peak_pixel.tolist() == [row[0] for row in expected]
+    for row, (_, peak, saddle, mask, areas) in enumerate(expected):
+        (box,) = ndimage.find_objects(mask.astype(int))
+        y, x = np.nonzero(mask)[-2:]
+        assert (found.peak[row], found.saddle[row]) == (peak, saddle)
+        assert found.contrast[row] == peak - saddle
+        assert (found.area[row], found.flux[row]) == (mask.sum(), math.fsum(image[mask]))
+        assert found.bbox[row].tolist() == [end for s in box for end in (s.start, s.stop)]
+        assert found.area_at[row].tolist() == areas
+        moments = [getattr(found, name)[row] for name in ("x", "y", "xx", "yy", "xy")]
+        covariance = np.mean((x - x.mean()) * (y - y.mean()))
+        assert moments == pytest.approx([x.mean(), y.mean(), x.var(), y.var(), covariance])
+
+
+def test_a_small_profile_is_as_drawn(device):
+    tree = max_tree([[0, 5, 3, 9, 2, 0, 4, 0]], floor=1, device=device)
+    found = tree.branches()
+    assert found.peak.tolist() == [5, 9, 4]
+    assert found.saddle.tolist() == [3, 1, 1]
+    assert tree.labels(found.node).tolist() == [[0, 1, 2, 2, 2, 0, 3, 0]]
+    assert tree.branches(min_peak=5).peak.tolist() == [5, 9]
+    assert tree.branches(min_contrast=3).peak.tolist() == [9, 4]
+
+
+def test_branches_have_the_same_bits_on_every_device(device, rng):
+    image = ndimage.gaussian_filter(rng.normal(size=(40, 50)), 1).astype(np.float32)
+    ours, reference = (max_tree(image, floor=0.1, device=d).branches() for d in (device, "cpu"))
+    assert len(ours) > 20
+    for field in dataclasses.fields(ours):
+        assert getattr(ours, field.name).tobytes() == getattr(reference, field.name).tobytes()
+
+
+def test_images_without_relief_have_one_branch_or_none(device):
+    flat = np.ones((3, 4), np.float32)
+    assert max_tree(flat, device=device).branches().area.tolist() == [12]
+    assert max_tree(flat, floor=0, device=device).branches().contrast.tolist() == [1]
+    for empty in (
+        max_tree(flat, floor=1, device=device).branches(),
+        max_tree(flat * np.nan, floor=0, device=device).branches(),
+        max_tree(flat, device=device).branches(min_peak=2),
+    ):
+        assert len(empty) == 0
+        assert (empty.bbox.shape, empty.area_at.shape, empty.xy.shape) == ((0, 4), (0, 1), (0,))
+
+
+def test_islands_in_a_sea_of_nan_stand_infinitely_high(device):
+    found = max_tree(np.array([[1, np.nan, np.inf, 2]], np.float32), device=device).branches()
+    assert found.contrast.tolist() == [np.inf, np.inf]
+    assert found.flux.tolist() == [1, np.inf]
