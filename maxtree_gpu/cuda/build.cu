@@ -6,6 +6,8 @@
 #include "connect.cuh"
 #include "grid.cuh"
 
+constexpr Neighbours ROW_BEFORE = 1 << (CENTRE - 3), ROW_AFTER = 1 << (CENTRE + 3);
+
 // A tile's indices fit in 16 bits, so keys of up to 16 bits leave its records at 32.
 template <class Key>
 struct TileRecord {

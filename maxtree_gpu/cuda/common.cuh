@@ -6,7 +6,7 @@ typedef unsigned int uint32;
 typedef unsigned long long uint64;
 typedef long long int64;
 
-constexpr int NONE = -1;
+[[maybe_unused]] constexpr int NONE = -1;
 
 extern __shared__ uint64 shared_memory[];
 

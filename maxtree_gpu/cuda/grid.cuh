@@ -94,7 +94,6 @@ constexpr int CELLS = 27, CENTRE = 13;
 constexpr Neighbours BLOCK = 0777'777'777, FACES = 0020'252'020;
 constexpr Neighbours FIRST_X = 0111'111'111, FIRST_Y = 0007'007'007, FIRST_Z = 0000'000'777;
 constexpr Neighbours LAST_X = FIRST_X << 2, LAST_Y = FIRST_Y << 6, LAST_Z = FIRST_Z << 18;
-constexpr Neighbours ROW_BEFORE = 1 << (CENTRE - 3), ROW_AFTER = 1 << (CENTRE + 3);
 
 __device__ inline int step_to(int cell, Point shape) {
     const uint32 plane = uint32(shape.y) * shape.x;  // unsigned, so that unused steps may wrap

@@ -57,7 +57,7 @@ class Plan:
     merge: Literal["auto", "skeleton", "connect"] = "auto"
     pruned: bool = True
     atomic: Literal["max", "cas"] = "max"
-    column_height: int = 8  # 1 leaves out the column pass
+    column_height: int = 8  # of a thread's own pixels; 1 leaves out the column pass
     tile: tuple[int, int] = (32, 32)
     brick: tuple[int, int, int] = (8, 16, 16)
 

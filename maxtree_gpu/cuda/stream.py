@@ -23,10 +23,15 @@ def overlapped(
             in_flight.append((runtime.start_download(function(upload())), upload))
             if len(in_flight) > 1:
                 yield _finish_oldest(in_flight)
-        while in_flight:
+    except Exception:
+        if in_flight:  # a bad image must not cost the caller the result before it
+            yield _finish_oldest(in_flight)
+        raise
+    else:
+        if in_flight:
             yield _finish_oldest(in_flight)
     finally:
-        while in_flight:
+        if in_flight:  # the caller stopped early
             _finish_oldest(in_flight)
 
 

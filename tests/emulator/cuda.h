@@ -24,7 +24,7 @@ struct Index {
 #define __syncthreads() emulator_barrier(__LINE__)
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
-#define UNINTERRUPTED __attribute__((no_sanitize_thread, noinline))
+#define UNINTERRUPTED __attribute__((no_sanitize_thread, noipa))
 
 #define ATOMIC(name, result)                                           \
     template <class T>                                                 \

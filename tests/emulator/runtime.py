@@ -32,11 +32,13 @@ class KernelFault(RuntimeError):
 
 
 class Work(NamedTuple):
-    """What one step cost in global loads. An atomic counts as a load."""
+    """What one step cost in loads from global memory, then shared. An atomic is a load."""
 
     name: str
     loads: int
     chain: int  # the busiest thread's loads, each taken to depend on the one before
+    shared_loads: int = 0
+    shared_chain: int = 0
     launches: int = 1
 
 
@@ -44,7 +46,8 @@ class Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "arrays")),
         *((name, ctypes.c_long) for name in ("array_count", "blocks", "threads", "shared_bytes")),
-        *((name, ctypes.c_long) for name in ("patience", "seed", "loads", "chain")),
+        *((name, ctypes.c_long) for name in ("patience", "seed")),
+        *((name, ctypes.c_long * 2) for name in ("loads", "chain")),
     )
 
 
@@ -94,7 +97,8 @@ class EmulatedRuntime(Runtime):
         )
         if fault := FAULTS[compiler.scheduler().emulator_launch(ctypes.byref(launch))]:
             raise KernelFault(f"{name}: {fault}")
-        self.work.append(Work(name, launch.loads, launch.chain))
+        (loads, shared_loads), (chain, shared_chain) = launch.loads, launch.chain
+        self.work.append(Work(name, loads, chain, shared_loads, shared_chain))
 
     def empty(self, shape, dtype):
         """Never zeros, so that a kernel that counts on them fails."""
@@ -124,7 +128,7 @@ class EmulatedRuntime(Runtime):
 
     def charge(self, name, items, scans=1):
         launches = scans * SCAN_LAUNCHES
-        self.work.append(Work(name, scans * SCAN_LOADS * items, launches, launches))
+        self.work.append(Work(name, scans * SCAN_LOADS * items, launches, launches=launches))
 
     def to_device(self, array):
         return np.asarray(array, order="C")

@@ -1,5 +1,5 @@
 // Runs one launch: each GPU thread is a fiber, and any memory access may hand over to another.
-// It also checks every access against the launch's arrays, and counts the global loads.
+// It also checks every access against the launch's arrays, and counts the loads.
 
 #include <signal.h>
 #include <ucontext.h>
@@ -19,8 +19,10 @@ constexpr int ACCESS_LIMIT = 1 << 21;   // per thread; past it, the thread is go
 
 unsigned long long shared_memory[48 * 1024 / 8];
 
-// These three mirror runtime.py.
+// These four mirror runtime.py.
 enum Outcome { DONE, OUT_OF_BOUNDS, MISALIGNED, DIVERGENT_BARRIER, ENDLESS_LOOP };
+
+enum Memory { GLOBAL, SHARED, MEMORIES };
 
 struct Span {
     uintptr_t start, bytes;
@@ -33,7 +35,7 @@ struct Launch {
     long array_count, blocks, threads, shared_bytes;
     long patience;  // accesses between switches, at most; 0 is lock step
     unsigned long seed;
-    long loads, chain;  // results: global loads of all threads, and of the busiest one
+    long loads[MEMORIES], chain[MEMORIES];  // results: of all threads, and of the busiest one
 };
 
 namespace {
@@ -43,7 +45,7 @@ typedef void* Context[5];
 struct alignas(64) Fiber {
     Context context;
     unsigned block, thread;
-    int accesses, loads, barrier;
+    int accesses, loads[MEMORIES], barrier;
     alignas(16) char stack[STACK_BYTES];
 };
 
@@ -82,7 +84,7 @@ void assign(Fiber* fiber) {
     ++started;
     fiber->block = thread / launch->threads;
     fiber->thread = thread % launch->threads;
-    fiber->accesses = fiber->loads = 0;
+    fiber->accesses = fiber->loads[GLOBAL] = fiber->loads[SHARED] = 0;
     fiber->barrier = RUNNABLE;
 }
 
@@ -90,7 +92,10 @@ void fiber_main() {
     for (yield();; yield()) {
         while (true) {
             launch->kernel(launch->arguments);
-            launch->chain = std::max<long>(launch->chain, current->loads);
+            for (const Memory memory : {GLOBAL, SHARED}) {
+                long& chain = launch->chain[memory];
+                chain = std::max<long>(chain, current->loads[memory]);
+            }
             if (started == to_start || !launch->patience) break;
             assign(current);
         }
@@ -140,14 +145,16 @@ void run_threads() {
 
 // All of a block's threads must meet at the same barrier, and leave it as late as the slowest.
 void release_barrier() {
-    int slowest = 0;
+    int slowest[MEMORIES] = {};
     for (const Fiber* fiber : waiting) {
-        slowest = std::max(slowest, fiber->loads);
+        for (const Memory memory : {GLOBAL, SHARED}) {
+            slowest[memory] = std::max(slowest[memory], fiber->loads[memory]);
+        }
         if (fiber->barrier != waiting[0]->barrier) outcome = DIVERGENT_BARRIER;
     }
     if (long(waiting.size()) != launch->threads) outcome = DIVERGENT_BARRIER;
     for (Fiber* fiber : waiting) {
-        fiber->loads = slowest;
+        std::ranges::copy(slowest, fiber->loads);
         fiber->barrier = RUNNABLE;
     }
     running.swap(waiting);
@@ -191,13 +198,15 @@ inline bool holds(Span span, uintptr_t address, int bytes) {
 inline void access(const void* cell, int bytes, bool is_load) {
     const auto address = uintptr_t(cell);
     if (address - uintptr_t(current->stack) < STACK_BYTES) return;
-    if (!holds({uintptr_t(shared_memory), uintptr_t(launch->shared_bytes)}, address, bytes)) {
+    const Span shared = {uintptr_t(shared_memory), uintptr_t(launch->shared_bytes)};
+    const Memory memory = holds(shared, address, bytes) ? SHARED : GLOBAL;
+    if (memory == GLOBAL) {
         const Span *array = launch->arrays, *end = array + launch->array_count;
         while (array != end && !holds(*array, address, bytes)) ++array;
         if (array == end) fail(OUT_OF_BOUNDS);
-        current->loads += is_load;
-        launch->loads += is_load;
     }
+    current->loads[memory] += is_load;
+    launch->loads[memory] += is_load;
     if (address & (bytes - 1)) fail(MISALIGNED);
     if (++current->accesses > ACCESS_LIMIT) fail(ENDLESS_LOOP);
     if (turns_left-- == 0) yield();

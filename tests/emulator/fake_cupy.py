@@ -1,0 +1,187 @@
+"""A stand-in for CuPy on top of the emulator, so that the code that calls CuPy runs without a GPU.
+
+Its arrays are as strict as CuPy's: they do not mix with host arrays nor turn into them, and what
+NumPy returns as a scalar stays on the device. An asynchronous copy is made only when it is waited
+for. It shows that host and device data are kept apart, not that CuPy behaves as NumPy does.
+"""
+
+import sys
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from types import ModuleType, SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from emulator.runtime import EmulatedRuntime
+from maxtree_gpu import cuda
+from maxtree_gpu.cuda import sources
+
+CARD = "Emulated GPU"
+
+
+def _unwrap(value, allow_host=False):
+    if isinstance(value, Array):
+        return value.memory
+    if isinstance(value, np.ndarray) and not allow_host:
+        raise TypeError("a host array was given to a device operation")
+    if type(value) in (tuple, list):
+        return type(value)(_unwrap(item, allow_host) for item in value)
+    return value
+
+
+def _wrap(value):
+    if isinstance(value, np.ndarray | np.generic):
+        return Array(np.asarray(value))
+    return tuple(map(_wrap, value)) if isinstance(value, tuple | list) else value
+
+
+def _on_device(function, *args, **keywords):
+    return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in keywords.items()}))
+
+
+class Array(np.lib.mixins.NDArrayOperatorsMixin):
+    __cuda_array_interface__ = None
+    device = SimpleNamespace(id=0)
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __array__(self, *args, **keywords):
+        raise TypeError("a device array was taken for a host array")
+
+    def __array_ufunc__(self, ufunc, method, *args, **keywords):
+        return _on_device(getattr(ufunc, method), *args, **keywords)
+
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self.memory, name)
+        if name in ("item", "tolist") or not (callable(found) or name == "T"):
+            return found
+        return Array(found) if name == "T" else partial(_on_device, found)
+
+    def __getitem__(self, index):
+        return _wrap(self.memory[_unwrap(index, allow_host=True)])
+
+    def __setitem__(self, index, value):
+        self.memory[_unwrap(index, allow_host=True)] = _unwrap(value)
+
+    def __len__(self):
+        return len(self.memory)
+
+    def __bool__(self):
+        return bool(self.memory)
+
+    def __int__(self):
+        return int(self.memory)
+
+    def __float__(self):
+        return float(self.memory)
+
+    def set(self, arr, stream):
+        stream.queued.append(partial(np.copyto, self.memory, arr, casting="no"))
+
+    def get(self, stream, out, blocking):
+        stream.queued.append(partial(np.copyto, out, self.memory, casting="no"))
+
+
+class Stream(nullcontext):
+    def __init__(self, non_blocking=False):
+        super().__init__()
+        self.queued = []
+
+    def record(self):
+        copies, self.queued = self.queued, []
+
+        def synchronize():
+            while copies:
+                copies.pop(0)()
+
+        return SimpleNamespace(synchronize=synchronize)
+
+    def wait_event(self, event):
+        event.synchronize()
+
+
+class Device(nullcontext):
+    def synchronize(self):
+        """Emulated kernels are over when their launch returns."""
+
+
+class CUDAError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"status {status}")
+        self.status = status
+
+
+class RawModule:
+    def __init__(self, runtime, *, code, options, name_expressions):
+        (file,) = (file for file in sources.kernels() if sources.text(file) == code)
+        self.runtime = runtime
+        self.kernels = dict(zip(name_expressions, sources.kernels()[file], strict=True))
+
+    def get_function(self, name):
+        return partial(self.launch, self.kernels[name])
+
+    def launch(self, kernel, grid, block, args, *, shared_mem):
+        self.runtime.launch(kernel, *grid, *block, shared_mem, *map(self.argument, args))
+
+    @staticmethod
+    def argument(value):
+        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
+            return tuple(value.view(np.int32).tolist())
+        return np.int64(value) if isinstance(value, int) else _unwrap(value)
+
+
+def _asarray(array, dtype=None, order=None):
+    if isinstance(array, Array):
+        memory = np.asarray(array.memory, dtype, order)
+        return array if memory is array.memory else Array(memory)
+    return Array(np.array(array, dtype, order=order))
+
+
+def _module(runtime):
+    cupy = ModuleType("cupy")
+    cupy.__getattr__ = lambda name: partial(_on_device, getattr(np, name))
+    cupy.ndarray, cupy.RawModule, cupy.asarray = Array, partial(RawModule, runtime), _asarray
+    cupy.empty = partial(_on_device, runtime.empty)
+    cupy.asnumpy = lambda array: np.array(_unwrap(array, allow_host=True))
+    cupy.cuda = SimpleNamespace(
+        Device=Device,
+        Stream=Stream,
+        get_current_stream=Stream,
+        driver=SimpleNamespace(CUDADriverError=CUDAError),
+        runtime=SimpleNamespace(
+            CUDARuntimeError=CUDAError,
+            getDevice=lambda: 0,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda card: {"name": CARD.encode()},
+        ),
+    )
+    return cupy
+
+
+def _forget_cards():
+    cuda._look_for_cards.cache_clear()
+    cuda._checked_backend.cache_clear()
+    sys.modules.pop("maxtree_gpu.cuda.cupy_runtime", None)
+
+
+@contextmanager
+def installed(**options):
+    """While this lasts, `device="cuda"` finds one card. Yields the `cupy` module."""
+    runtime = EmulatedRuntime(**options)
+    cupyx = SimpleNamespace(empty_pinned=runtime.empty)
+    replaced = {name: sys.modules.get(name) for name in ("cupy", "cupyx")}
+    sys.modules.update(cupy=_module(runtime), cupyx=cupyx)
+    _forget_cards()
+    try:
+        with mock.patch.object(cuda, "_DRIVER", None):  # which loads the program itself
+            yield sys.modules["cupy"]
+    finally:
+        _forget_cards()
+        for name, module in replaced.items():
+            del sys.modules[name]
+            if module:
+                sys.modules[name] = module
