@@ -1,0 +1,74 @@
+"""Write docs/catalog.md from the declarations: python docs/make_catalog_page.py"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from skytree.columns import FLUX, TILE_COLUMNS, Column, catalog_columns
+from skytree.flags import Flag
+
+PAGE = Path(__file__).with_name("catalog.md")
+TYPES = {"f": "float", "i": "int"}
+TEMPLATE = """\
+# The catalog
+
+<!-- Made by `python docs/make_catalog_page.py`. Edit that script or the declarations. -->
+
+`catalog.fits` and `catalog.csv` hold the same rows, tile by tile in the config's order. The FITS
+file has two tables, CATALOG and TILES; its header has each column's unit and meaning (`TUNITn`,
+`TCOMMn`) and each flag's name and meaning (`FLAGn`, `FLAGDn`).
+
+- Select `is_primary` to get each real object once.
+- `flux_total` and `mag_total` are the best estimate of all of a source's light.
+- An unknown value is null: NaN in FITS, an empty cell in CSV. Fluxes keep their sign, and a flux
+  that is not positive has a null magnitude, as has every flux of a tile with no zero point.
+- Pixel positions are those of the tile, with the first pixel's centre at 0, 0.
+- Fluxes are in their tile's own unit, which TILES gives. A flux column carries the unit only when
+  all tiles agree.
+- In CSV, text that a spreadsheet would take for a formula gains a leading `'`. In FITS, text that
+  is not ASCII is written with backslash escapes.
+
+## Columns
+
+There is one set of `aper` columns for each radius in `photometry.apertures`.
+
+{columns}
+
+## Flags
+
+`flags` is the sum of these values. In Python they are `skytree.flags.Flag`.
+
+| Value | Name | Meaning |
+|---|---|---|
+{flags}
+
+## The TILES table
+
+A failed tile has a row too, with its cause in `notes`.
+
+{tiles}
+"""
+
+
+def table(columns: Iterable[Column]) -> str:
+    def row(column: Column) -> str:
+        kind = column.dtype
+        if kind[0] in TYPES:
+            kind = f"{TYPES[kind[0]]}{8 * int(kind[1:])}"
+        unit = "the tile's" if column.unit == FLUX else column.unit
+        return f"| `{column.name}` | {kind} | {unit} | {column.meaning} |"
+
+    return "\n".join(
+        ["| Column | Type | Unit | Meaning |", "|---|---|---|---|", *map(row, columns)]
+    )
+
+
+def page() -> str:
+    return TEMPLATE.format(
+        columns=table(catalog_columns(["`photometry.apertures[0]`"])),
+        flags="\n".join(f"| {flag.value} | `{flag.name}` | {flag.meaning} |" for flag in Flag),
+        tiles=table(TILE_COLUMNS),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,3 @@
+from skytree.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,172 @@
+"""The `skytree` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import skytree
+from skytree.errors import SkytreeError
+
+if TYPE_CHECKING:
+    from skytree.config import Config
+
+DONE, SOME_FAILED, NOTHING_DONE, INTERRUPTED = 0, 1, 2, 130
+STATUSES = (
+    "Exit status: 0 done; 1 some tiles failed, and the catalog holds the rest; "
+    "2 bad usage or config, or no tile succeeded."
+)
+SHORTHANDS = {"out": "output.directory", "device": "compute.device", "workers": "compute.workers"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    # Idle BLAS threads spin, and cost start-up time; the parallelism here is between tiles.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        return args.command(args)
+    except SkytreeError as error:
+        if args.traceback:
+            raise
+        print(f"skytree: {error}", file=sys.stderr)
+        return NOTHING_DONE
+    except KeyboardInterrupt:
+        print("skytree: interrupted; the same command carries on from here", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _run(args: argparse.Namespace) -> int:
+    finished = skytree.run(_config(args, args.inputs), quiet=args.quiet)
+    if args.quiet:
+        for cause in finished.failed.values():
+            print(f"skytree: {cause}", file=sys.stderr)
+    return SOME_FAILED if finished.failed else DONE
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from skytree.config.text import os_cause
+    from skytree.demo import write_survey
+
+    folder = Path(args.out or "skytree-demo").expanduser() / "input"
+    try:
+        args.inputs = [write_survey(folder)]
+    except OSError as error:
+        raise SkytreeError(f"{error.filename or folder}: {os_cause(error)}") from error
+    if not args.quiet:
+        print(f"Simulated four overlapping tiles, with their truth.csv, in {folder}", flush=True)
+    return _run(args)
+
+
+def _check(args: argparse.Namespace) -> int:
+    from skytree.io.check import check
+
+    text, status = check(_config(args, args.inputs))
+    print(text)
+    return status
+
+
+def _init(args: argparse.Namespace) -> int:
+    from skytree.config.template import init
+
+    print(init(args.images, args.sextractor).rstrip("\n"))
+    return DONE
+
+
+def _doctor(args: argparse.Namespace) -> int:
+    from maxtree_gpu import jit
+    from skytree.doctor import examine
+    from skytree.survey.progress import COMPILING
+
+    jit.on_compile(lambda: print(COMPILING, file=sys.stderr))
+    return DONE if examine(print) else SOME_FAILED
+
+
+def _config(args: argparse.Namespace, inputs: Sequence[str | Path]) -> Config:
+    from skytree.config import load_config
+
+    config = load_config(inputs[0] if len(inputs) == 1 else inputs, args.set)
+    given = {key: getattr(args, option, None) for option, key in SHORTHANDS.items()}
+    given = {key: value for key, value in given.items() if value is not None}
+    return load_config(config, given) if given else config
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(NOTHING_DONE, f"{self.prog}: {message} (see `{self.prog} --help`)\n")
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="skytree", description=skytree.__doc__, epilog=STATUSES)
+    parser.add_argument("--version", action="version", version=f"skytree {skytree.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="name")
+
+    def command(function: Callable[[argparse.Namespace], int], does: str) -> _Parser:
+        sub = commands.add_parser(function.__name__.lstrip("_"), help=does, description=does)
+        sub.set_defaults(command=function)
+        sub.add_argument("--traceback", action="store_true", help="show where an error arose")
+        return sub
+
+    demo = command(_demo, "simulate a small survey, run it, and say where to look")
+    _add_run_options(demo, "skytree-demo")
+
+    run = command(_run, "make a catalog of a survey or of images; run it again to resume")
+    _add_inputs(run)
+    _add_run_options(run, "output.directory, or else results")
+    run.epilog = STATUSES
+
+    init = command(_init, "print a commented config for these images")
+    init.add_argument("images", nargs="*", metavar="IMAGE")
+    init.add_argument(
+        "--from",
+        dest="sextractor",
+        type=Path,
+        metavar="FILE",
+        help="carry over the settings of a SExtractor config",
+    )
+
+    check = command(_check, "say what was understood of each file, and from where")
+    _add_inputs(check)
+    _add_set(check)
+
+    command(_doctor, "list the devices, and hold each GPU's results against the CPU's")
+
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words and words[0] in commands.choices:
+        return commands.choices[words[0]].parse_intermixed_args(words[1:])
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    parser.exit(NOTHING_DONE)
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a survey's YAML file, or FITS images"
+    )
+
+
+def _add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a config key, such as compute.chunk_size=2048; may be repeated",
+    )
+
+
+def _add_run_options(parser: argparse.ArgumentParser, default_out: str) -> None:
+    parser.add_argument("--out", metavar="DIR", help=f"the run's folder (default: {default_out})")
+    parser.add_argument(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        help="where trees are built (default: auto, a GPU where there is one)",
+    )
+    parser.add_argument(
+        "--workers", metavar="N", help="local workers (default: from the cores, memory and GPUs)"
+    )
+    _add_set(parser)
+    parser.add_argument("--quiet", action="store_true", help="print nothing but failures")

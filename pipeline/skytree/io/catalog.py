@@ -1,0 +1,149 @@
+"""Catalogs as FITS and Parquet, written a tile at a time so that none is ever whole in memory."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from astropy.io import fits
+
+from skytree import __version__
+from skytree.columns import Column
+from skytree.errors import SkytreeError
+from skytree.flags import Flag
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+Rows = Mapping[str, np.ndarray]
+
+CATALOG_FORMAT = 1
+FITS_BLOCK = 2880
+FITS_CODES = {"f8": "D", "f4": "E", "i8": "K", "i4": "J", "i2": "I", "bool": "L"}
+ROWS_AT_A_TIME = 2048  # few enough to stay in the cache while columns are interleaved
+
+
+def write_fits(
+    path: Path,
+    columns: Sequence[Column],
+    parts: Iterable[Rows],
+    widths: Mapping[str, int],
+    tile_columns: Sequence[Column],
+    tiles: Rows,
+) -> None:
+    """Write the CATALOG table from its parts, then the TILES table.
+
+    widths: the greatest `text_widths` of the parts.
+    """
+    primary = fits.PrimaryHDU().header
+    primary["EXTEND"] = True
+    primary["CREATOR"] = f"skytree {__version__}"
+    primary["SKYTFMT"] = CATALOG_FORMAT, "version of the catalog's layout"
+    cards = [("EXTNAME", "CATALOG"), ("RADESYS", "ICRS")]
+    for flag in Flag:
+        bit = flag.bit_length() - 1
+        cards += [(f"FLAG{bit}", str(flag.name)), (f"FLAGD{bit}", flag.meaning)]
+    with path.open("wb") as file:
+        file.write(primary.tostring().encode())
+        _write_table(file, columns, parts, widths, cards)
+        _write_table(file, tile_columns, [tiles], text_widths(tiles), [("EXTNAME", "TILES")])
+
+
+def read_table(path: Path, name: str) -> Table:
+    """The CATALOG or TILES table, with text as `str` and nulls masked."""
+    from astropy.table import Table
+
+    return Table.read(path, hdu=name, character_as_bytes=False, unit_parse_strict="silent")
+
+
+def require_parquet() -> None:
+    if importlib.util.find_spec("pyarrow") is None:
+        raise SkytreeError("output.parquet: needs pyarrow; install it with `pip install pyarrow`")
+
+
+def write_parquet(path: Path, columns: Sequence[Column], parts: Iterable[Rows]) -> None:
+    """Write one row group per part, with each field's unit and meaning as its metadata."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    schema = pa.schema(
+        pa.field(
+            column.name,
+            pa.from_numpy_dtype(np.dtype(column.dtype)),
+            metadata={"unit": column.unit, "description": column.meaning},
+        )
+        for column in columns
+    )
+    with pq.ParquetWriter(path, schema) as writer:
+        for part in parts:
+            arrays = [pa.array(part[field.name], field.type, from_pandas=True) for field in schema]
+            writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
+
+
+def text_widths(rows: Rows) -> dict[str, int]:
+    """The characters that FITS needs for each column of text."""
+    return {name: _encode(v).itemsize for name, v in rows.items() if v.dtype.kind == "U"}
+
+
+def printable(text: str) -> str:
+    """Text as FITS allows it: anything but printable ASCII becomes a backslash escape."""
+    return "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
+
+
+def _write_table(
+    file: BinaryIO,
+    columns: Sequence[Column],
+    parts: Iterable[Rows],
+    widths: Mapping[str, int],
+    cards: Sequence[tuple[str, str]],
+) -> None:
+    header, layout = _describe(columns, widths)
+    header.extend(cards)
+    start = file.tell()
+    file.write(header.tostring().encode())
+    for part in parts:
+        encoded = {column.name: _encode(part[column.name]) for column in columns}
+        count = len(encoded[columns[0].name])
+        for first in range(0, count, ROWS_AT_A_TIME):
+            rows = np.empty(min(ROWS_AT_A_TIME, count - first), layout)
+            for name, values in encoded.items():
+                rows[name] = values[first : first + ROWS_AT_A_TIME]
+            file.write(rows.data)
+        header["NAXIS2"] += count
+    file.write(bytes(-file.tell() % FITS_BLOCK))
+    end = file.tell()
+    file.seek(start)
+    file.write(header.tostring().encode())
+    file.seek(end)
+
+
+def _describe(columns: Sequence[Column], widths: Mapping[str, int]) -> tuple[fits.Header, np.dtype]:
+    """The header of an empty table, and the bytes of a row as they lie in the file."""
+    definitions = [
+        fits.Column(
+            printable(column.name),
+            FITS_CODES.get(column.dtype) or f"{widths[column.name]}A",
+            printable(column.unit) or None,
+        )
+        for column in columns
+    ]
+    table = fits.BinTableHDU.from_columns(definitions)
+    header = table.header.copy()
+    header["LONGSTRN"] = "OGIP 1.0"
+    header.extend((f"TCOMM{n}", printable(c.meaning)) for n, c in enumerate(columns, start=1))
+    layout = table.columns.dtype.newbyteorder(">")
+    layout.names = [column.name for column in columns]
+    return header, layout
+
+
+def _encode(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "b":
+        return np.where(values, np.int8(ord("T")), np.int8(ord("F")))
+    if values.dtype.kind == "U":
+        texts = values.tolist()
+        encoded = {text: printable(text).encode() for text in set(texts)}
+        return np.array([encoded[text] for text in texts] or [b""], "S")[: len(texts)]
+    return values

@@ -1,0 +1,1 @@
+"""Tiles, chunks, Dask, resuming and merging. The only code that knows Dask."""

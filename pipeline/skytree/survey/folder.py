@@ -1,0 +1,86 @@
+"""The run folder: its lock, its scratch space, and the tiles that it already holds."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import locket
+
+from skytree.errors import SkytreeError
+from skytree.io.owned import OwnedFolder
+from skytree.survey.job import Effort, Finished, Job
+
+FOLDER_FORMAT = 1
+CATALOG_FITS, CATALOG_CSV, CATALOG_PARQUET = "catalog.fits", "catalog.csv", "catalog.parquet"
+RUN_RECORD = "run.json"
+TILE_RECORD = "tile.json"
+TILE_ROWS = "rows.bin"
+LOCK = ".skytree-lock"
+SCRATCH = ".skytree-scratch"
+
+
+def tile_folder(directory: Path, name: str) -> Path:
+    if Path(name).name != name or name in ("", ".."):
+        raise SkytreeError(f"tile name {name!r} would lead out of {directory}")
+    return directory / "tiles" / name
+
+
+@contextmanager
+def occupied(directory: Path) -> Iterator[Path]:
+    """Hold the folder against other runs, and give a scratch folder inside it."""
+    if directory.exists() and not directory.is_dir():
+        raise SkytreeError(f"{directory}: is a file, where the output folder should be")
+    directory.mkdir(parents=True, exist_ok=True)
+    # The system lets go of the lock when its holder dies, so a killed run blocks no other.
+    lock = locket.lock_file(directory / LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except locket.LockError:
+        raise SkytreeError(
+            f"{directory}: another run is using this folder; wait for it, or choose another --out"
+        ) from None
+    try:
+        _clean(directory)
+        # Named afresh, so that a task left over from a killed run finds nowhere to write.
+        scratch = directory / SCRATCH / uuid.uuid4().hex
+        scratch.mkdir(parents=True)
+        yield scratch
+    finally:
+        _clean(directory)
+        lock.release()
+
+
+def store_tile(job: Job, finished: Finished, drafts: Path) -> None:
+    """Move a tile's files into its folder. The record goes first and comes back last."""
+    record = {"format": FOLDER_FORMAT, **asdict(finished)}
+    (drafts / TILE_RECORD).write_text(json.dumps(record, indent=1))
+    names = [*finished.files, TILE_RECORD]
+    job.folder.mkdir(parents=True, exist_ok=True)
+    folder = OwnedFolder(job.folder)
+    folder.check_free(names)
+    folder.remove([TILE_RECORD, *folder.names()])
+    folder.sweep()
+    folder.adopt({name: drafts / name for name in names})
+
+
+def stored_tile(job: Job) -> Finished | None:
+    """The tile as an earlier run left it, if that is whole and is what this job would make."""
+    try:
+        record = json.loads((job.folder / TILE_RECORD).read_text())
+        if record.pop("format") != FOLDER_FORMAT or record["fingerprint"] != job.fingerprint:
+            return None
+        finished = Finished(**record | {"effort": Effort(**record["effort"])})
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return finished if OwnedFolder(job.folder).holds(finished.files) else None
+
+
+def _clean(directory: Path) -> None:
+    shutil.rmtree(directory / SCRATCH, ignore_errors=True)
+    OwnedFolder(directory).sweep()

@@ -1,0 +1,137 @@
+"""What a worker is told about a tile, and what it reports."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import skytree
+from skytree.config import Config
+from skytree.io.tile import Tile
+from skytree.pixels import Window
+
+if TYPE_CHECKING:
+    from maxtree_gpu.backend import Device
+
+# An id is a tile's 7-digit code and an 8-digit segment. Fifteen digits survive a spreadsheet.
+TILE_CODES = range(10**6, 10**7)
+IDS_PER_TILE = 10**8
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs to know of one tile.
+
+    config: the survey's, without its list of tiles.
+    id_base: a source's id is this plus its segment.
+    folder: where the tile's results go.
+    run_scratch: a folder that all workers see, and that ends with the run.
+    """
+
+    tile: Tile
+    config: Config
+    device: Device
+    id_base: int
+    folder: Path
+    run_scratch: Path
+
+    @property
+    def scratch(self) -> Path:
+        """A folder that ends when this tile does."""
+        return self.run_scratch / str(self.id_base)
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.tile.shape)
+
+    @property
+    def cores(self) -> list[Window]:
+        """The tile in the fewest equal pieces that are no larger than a chunk."""
+        largest = self.config.compute.chunk_size
+        height, width = (math.ceil(side / math.ceil(side / largest)) for side in self.tile.shape)
+        return list(Window.whole(self.tile.shape).split(height, width))
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that could change the tile's results, and with nothing else."""
+        config, output = self.config, self.config.output
+        science = config.bands, config.cube, config.detection, config.psf, config.photometry
+        products = sorted(output.check_images), output.regions, output.ldac
+        side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
+        parts = code_version(), self.tile.fingerprint, self.id_base, self.cores[0], *side_files
+        return hashlib.sha256(repr((parts, science, products)).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What some work cost, where it ran, and what the user should know of it."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    devices: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0) + time.perf_counter() - start
+
+    def add(self, other: Effort) -> None:
+        for stage, seconds in other.seconds.items():
+            self.seconds[stage] = self.seconds.get(stage, 0) + seconds
+        self.devices[:] = dict.fromkeys(self.devices + other.devices)
+        self.notes[:] = dict.fromkeys(self.notes + other.notes)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A finished tile, as its tile.json holds it.
+
+    summary: its row of the TILES table, but for the counts that depend on other tiles.
+    cap: a circle on the sky around its sources: a unit vector, then a radius in radians.
+    files: what it has in its folder.
+    """
+
+    name: str
+    fingerprint: str
+    summary: dict[str, Any]
+    cap: list[float] | None
+    files: list[str]
+    effort: Effort
+
+
+def id_bases(names: Iterable[str]) -> dict[str, int]:
+    """For each tile, a number made from its name, so that adding tiles moves no other's ids.
+
+    Of two names that hash alike, the later in the alphabet takes the next free code.
+    """
+    owners: dict[int, str] = {}
+    for name in sorted(names):
+        index = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % len(TILE_CODES)
+        while index in owners:
+            index = (index + 1) % len(TILE_CODES)
+        owners[index] = name
+    return {name: TILE_CODES[index] * IDS_PER_TILE for index, name in owners.items()}
+
+
+@functools.cache
+def code_version() -> str:
+    """The version and a hash of the source, which tells installs from two commits apart."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(skytree.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{skytree.__version__}+{digest.hexdigest()[:12]}"
+
+
+def _stamp(path: Path | None) -> tuple[int, int] | None:
+    if path is None or not path.exists():
+        return None
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,186 @@
+"""Local Dask workers, forked from one process that has loaded and compiled everything once.
+
+Dask's nannies would each import and compile it all again, and would import the user's script.
+The launcher replaces a worker that dies, and ends them all when its standard input closes, which
+also happens when the run is killed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import json
+import logging
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from multiprocessing.connection import wait
+from typing import TYPE_CHECKING
+
+from skytree.survey.progress import COMPILING
+
+if TYPE_CHECKING:
+    from maxtree_gpu.backend import Device
+
+Environment = dict[str, str]
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Have glibc reuse freed images: fresh pages cost a fault each.
+REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
+DASK_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+WARM_UP_SHAPE = (160, 160)
+COULD_NOT_START = 3
+
+
+class Launcher:
+    """The run's handle on the launcher's process, which starts loading at once."""
+
+    def __init__(self) -> None:
+        # No threads before the fork. The workers set their own number.
+        settings = {"NUMBA_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            env=REUSE_MEMORY | os.environ | ONE_THREAD | settings,
+            start_new_session=True,  # Ctrl-C is for the run to handle
+        )
+
+    def __enter__(self) -> Launcher:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self, scheduler: str, workers: list[Environment]) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(json.dumps([scheduler, workers]).encode() + b"\n")
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        self._process.wait()
+
+
+def environments(count: int, cores: int, gpus: list[str]) -> list[Environment]:
+    """Each worker's share of the cores, and its GPU: the cards are dealt out in turn."""
+    threads = {"NUMBA_NUM_THREADS": str(max(1, cores // count))}
+    return [
+        threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
+        for number in range(count)
+    ]
+
+
+def warm_up(device: Device) -> None:
+    """Load the science's kernels, or compile them, by running it on a small image."""
+    from skytree import demo, science
+    from skytree.pixels import Pixels, Window
+    from skytree.survey.devices import backend_for
+
+    backend = backend_for(device)
+    pixels = Pixels(demo.observe(demo.random_sky(WARM_UP_SHAPE)).data)
+    whole = Window.whole(pixels.shape)
+    calibration = science.calibrate(pixels, gain=1.0, device=backend)
+    extraction = science.extract(pixels, whole, whole, calibration, apertures=(5,), device=backend)
+    science.classify(extraction.columns, calibration)
+
+
+class _Supervisor:
+    """The launcher's process."""
+
+    def __init__(self) -> None:
+        self._workers: dict[multiprocessing.process.BaseProcess, Environment] = {}
+        self._orders: tuple[str, list[Environment]]
+        self._ordered, self._starting = threading.Event(), threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory(prefix="skytree-", ignore_cleanup_errors=True)
+        # Elsewhere fork is missing or unsafe, and workers load the cache that this one filled.
+        self._linux = sys.platform == "linux"
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        _load()
+        self._ordered.wait()
+        for environment in self._orders[1]:
+            self._start(environment)
+        while True:
+            ended = wait([worker.sentinel for worker in self._workers])
+            for worker in [worker for worker in self._workers if worker.sentinel in ended]:
+                worker.join()
+                if worker.exitcode == COULD_NOT_START:
+                    self._end()
+                self._start(self._workers.pop(worker))
+
+    def _listen(self) -> None:
+        # Unbuffered, since a fork would inherit a buffered reader's lock while it is held.
+        with open(0, "rb", buffering=0, closefd=False) as orders:
+            if line := orders.readline():
+                self._orders = json.loads(line)
+                self._ordered.set()
+                orders.read()
+        self._end()
+
+    def _start(self, environment: Environment) -> None:
+        context = multiprocessing.get_context("fork" if self._linux else "spawn")
+        arguments = self._orders[0], environment, self._scratch.name
+        with self._starting:
+            worker = context.Process(target=_work, args=arguments)  # type: ignore[attr-defined]
+            worker.start()
+            self._workers[worker] = environment
+
+    def _end(self) -> None:
+        self._starting.acquire()
+        for worker in list(self._workers):
+            worker.kill()
+        for worker in list(self._workers):
+            wait([worker.sentinel])
+        self._scratch.cleanup()
+        os._exit(0)
+
+
+def _load() -> None:
+    import distributed  # noqa: F401
+
+    from maxtree_gpu import jit
+    from skytree.survey import merge, tile  # noqa: F401
+
+    jit.on_compile(lambda: print(COMPILING, file=sys.stderr, flush=True))
+    warm_up("cpu")  # CUDA does not survive a fork
+    gc.freeze()  # so that the collector neither walks nor copies what the workers share
+
+
+def _work(scheduler: str, environment: Environment, scratch: str) -> None:
+    import dask
+    import numba
+    from distributed import Worker
+
+    os.environ.update(environment)
+    numba.config.reload_config()
+    dask.config.set(DASK_SETTINGS)
+    logging.disable(logging.CRITICAL)  # the run reports each failure, once
+
+    async def serve() -> None:
+        # Dask's memory limit would pause a worker for good: there is no data for it to spill.
+        worker = Worker(scheduler, nthreads=1, memory_limit=0, local_directory=scratch)
+        try:
+            await worker
+        except Exception as error:
+            print(f"skytree: a worker could not start: {error}", file=sys.stderr, flush=True)
+            os._exit(COULD_NOT_START)
+        await worker.finished()
+
+    asyncio.run(serve())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _Supervisor().run()

@@ -1,0 +1,57 @@
+"""Telling the user how a run is going: a bar on a terminal, a line now and then in a log."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+COMPILING = "skytree is compiling its kernels. This happens once, and the result is cached."
+LOG_SECONDS = 60
+
+
+class Progress:
+    """Writes to standard error, unless told to be quiet."""
+
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._bar: Any = None
+        self._total = self._done = 0
+        self._started = self._logged = time.monotonic()
+
+    def say(self, line: str) -> None:
+        if self._bar is not None:
+            self._bar.write(line, file=sys.stderr)
+        elif not self._quiet:
+            print(line, file=sys.stderr, flush=True)
+
+    @contextmanager
+    def counting(self, pixels: int) -> Iterator[None]:
+        self._total, self._done = pixels, 0
+        self._started = self._logged = time.monotonic()
+        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        if self._quiet or not watched or not pixels:
+            yield
+            return
+        from tqdm import tqdm
+
+        self._bar = tqdm(total=pixels, unit="px", unit_scale=True, leave=False, smoothing=0.1)
+        try:
+            yield
+        finally:
+            self._bar.close()
+            self._bar = None
+
+    def advance(self, pixels: int) -> None:
+        self._done += pixels
+        now = time.monotonic()
+        if self._bar is not None:
+            self._bar.update(pixels)
+        elif self._done and now - self._logged >= LOG_SECONDS:
+            self._logged = now
+            share = self._done / self._total
+            left = timedelta(seconds=round((now - self._started) * (1 / share - 1)))
+            self.say(f"{share:.0%} of {self._total / 1e6:,.0f} Mpx done, {left} left")

@@ -1,0 +1,223 @@
+"""Whole runs in this process."""
+
+import json
+import shutil
+import warnings
+
+import numpy as np
+import pytest
+from astropy import units
+from astropy.coordinates import SkyCoord, match_coordinates_sky
+from astropy.io import fits
+from astropy.table import Table
+from astropy.wcs import WCS
+from scipy.spatial import KDTree
+
+import emulator
+import skytree
+from skytree import demo, science
+from skytree.config import CHECK_IMAGES, load_config
+from skytree.flags import Flag
+from skytree.survey import folder
+
+OVERLAP_DEC = 2.2, 30 * demo.ARCSEC_PER_PIXEL / 3600  # middle and half width of a shared strip
+
+
+def run(source, out, **settings):
+    overrides = {key.replace("__", "."): value for key, value in settings.items()}
+    return skytree.run(source, {"output.report": False} | overrides, out=out, quiet=True)
+
+
+def same_rows(one, other):
+    texts = [(finished.directory / "catalog.csv").read_bytes() for finished in (one, other)]
+    return texts[0] == texts[1]
+
+
+def coordinates(table):
+    return SkyCoord(np.asarray(table["ra"]), np.asarray(table["dec"]), unit="deg")
+
+
+@pytest.fixture
+def inputs(survey, tmp_path):
+    return shutil.copytree(survey.parent, tmp_path / "input")
+
+
+def test_each_bright_star_is_one_primary_row_of_the_right_magnitude(survey, undisturbed):
+    truth = Table.read(survey.with_name("truth.csv"))
+    alone = match_coordinates_sky(coordinates(truth), coordinates(truth), 2)[1].arcsec > 3
+    stars = truth[alone & (truth["kind"] == "star") & (truth["flux"] > 1e4)]
+    rows = undisturbed.catalog
+    near = coordinates(stars)[:, None].separation(coordinates(rows)[None]).arcsec < 0.3
+    primary = near & np.asarray(rows["is_primary"])
+    assert (primary.sum(axis=1) == 1).all()
+    shared = abs(stars["dec"] - OVERLAP_DEC[0]) < OVERLAP_DEC[1]
+    assert shared.any() and (near.sum(axis=1)[shared] >= 2).all()
+    assert (rows["flags"][(near & ~primary).any(axis=0)] & Flag.DUPLICATE).all()
+    assert abs(np.median(rows["mag_total"][primary.argmax(axis=1)] - stars["mag"])) < 0.05
+
+
+def test_csv_and_parquet_hold_the_rows_of_the_fits_file(survey, tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    finished = run(survey, tmp_path, output__parquet=True)
+    text, arrow = (
+        Table.read(tmp_path / "catalog.csv"),
+        parquet.read_table(tmp_path / "catalog.parquet"),
+    )
+    assert text.colnames == arrow.column_names == finished.catalog.colnames
+    for name, column in finished.catalog.columns.items():
+        if column.dtype.kind == "f":
+            expected, got = (
+                np.ma.filled(c.astype(column.dtype), np.nan) for c in (column, text[name])
+            )
+        else:
+            expected, got = np.asarray(column), np.asarray(text[name])
+            got = got == "True" if column.dtype == bool else got
+        np.testing.assert_array_equal(got, expected, name)
+        np.testing.assert_array_equal(arrow[name].to_numpy(), expected, name)
+    run(survey, tmp_path)
+    assert not (tmp_path / "catalog.parquet").exists(), "it would go stale"
+
+
+def test_the_tiles_table_and_the_record_describe_the_run(undisturbed):
+    tiles, rows = undisturbed.tiles, undisturbed.catalog
+    assert tiles["tile"].tolist() == ["tile1", "tile2", "tile3", "tile4"]
+    assert tiles["rows"].tolist() == [(rows["tile"] == name).sum() for name in tiles["tile"]]
+    assert tiles["primary"].sum() == rows["is_primary"].sum() == undisturbed.record["primary"]
+    np.testing.assert_allclose(tiles["seeing"], 0.3 * np.array([2.8, 3, 3.2, 3.4]), rtol=0.15)
+    np.testing.assert_allclose(tiles["noise"], np.sqrt(demo.SKY_LEVEL), rtol=0.1)
+    np.testing.assert_allclose(tiles["usable_area"], (256 * 0.3 / 60) ** 2, rtol=0.01)
+    assert rows["flux_total"].unit.to_string() == "electron"
+    assert len(set(rows["id"])) == len(rows) and set(rows["parent_id"]) <= {0, *rows["id"]}
+    record = skytree.open(undisturbed.directory).record
+    assert record == json.loads(json.dumps(undisturbed.record))
+    assert load_config(record["config"]).output.directory == undisturbed.directory
+    assert record["devices"] and record["stage_seconds"]["extract"] > 0
+
+
+def test_fluxes_have_no_unit_and_no_magnitudes_where_tiles_do_not_say(inputs, tmp_path):
+    fits.writeto(inputs / "tile2.fits", fits.getdata(inputs / "tile2.fits"), overwrite=True)
+    finished = run(inputs / "tile[12].fits", tmp_path / "out")
+    rows = finished.catalog
+    assert rows["flux_total"].unit is None
+    assert (rows["ra"].mask == (rows["tile"] == "tile2")).all()
+    assert rows["mag_total"].mask[rows["tile"] == "tile2"].all()
+    assert "zero point" in finished.summary()
+
+
+@pytest.mark.parametrize("chunk_size", [4096, 130])
+def test_check_images_lie_on_the_tiles_sky_and_segments_name_rows(survey, tmp_path, chunk_size):
+    image = survey.with_name("tile1.fits")
+    rows = run(
+        image, tmp_path, output__check_images=list(CHECK_IMAGES), compute__chunk_size=chunk_size
+    ).catalog
+    x, y = np.asarray(rows["x"]), np.asarray(rows["y"])
+    images = {}
+    for name in CHECK_IMAGES:
+        images[name], header = fits.getdata(tmp_path / f"tiles/tile1/{name}.fits", header=True)
+        assert images[name].shape == (256, 256)
+        with warnings.catch_warnings(action="ignore"):
+            assert WCS(header).pixel_to_world(x, y).separation(coordinates(rows)).max() < units.mas
+    bright = np.asarray(rows["snr"] > 20)
+    under = images["segmentation"][np.rint(y[bright]).astype(int), np.rint(x[bright]).astype(int)]
+    assert np.mean(under == rows["segment"][bright]) > 0.9
+    assert set(np.unique(images["segmentation"])) <= {0, *rows["segment"]}
+    assert np.median(images["sky"]) == pytest.approx(demo.SKY_LEVEL, rel=0.01)
+
+
+def test_chunks_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path):
+    demo.observe(demo.random_sky((600, 600), seed=3)).writeto(tmp_path / "a.fits")
+    whole, chunked = (
+        rows[rows["is_primary"]]
+        for size in (600, 300)
+        for rows in [run(tmp_path / "a.fits", tmp_path / "out", compute__chunk_size=size).catalog]
+    )
+    distance, nearest = KDTree(np.c_[chunked["x"], chunked["y"]]).query(
+        np.c_[whole["x"], whole["y"]]
+    )
+    ratio = chunked["flux_total"][nearest] / whole["flux_total"]
+    assert ((distance < 0.05) & (abs(ratio - 1) < 0.01)).sum() >= 0.99 * max(
+        len(whole), len(chunked)
+    )
+    assert (np.hypot(chunked["x"] - 300, chunked["y"] - 300) < 4).sum() == 1
+
+
+def test_a_chunk_too_large_for_the_device_is_quartered_and_noted(survey, tmp_path, monkeypatch):
+    image = survey.with_name("tile1.fits")
+    planned = run(image, tmp_path / "planned", compute__chunk_size=128)
+    extract = science.extract
+
+    def small_card(pixels, window, core, *args, **options):
+        if max(core.shape) > 128:
+            raise MemoryError
+        return extract(pixels, window, core, *args, **options)
+
+    monkeypatch.setattr(science, "extract", small_card)
+    forced = run(image, tmp_path / "forced")
+    assert same_rows(forced, planned)
+    assert "128 x 128" in forced.tiles["notes"][0]
+
+
+def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path):
+    survey = demo.write_survey(tmp_path / "input", size=96, overlap=24)
+    card = emulator.backend()
+    emulated = skytree.run(survey, {"output.report": False}, out=tmp_path / "gpu", device=card)
+    assert card.runtime.work and emulated.record["devices"][0].startswith("cuda")
+    assert len(emulated.catalog) > 20
+    assert same_rows(emulated, run(survey, tmp_path / "cpu", compute__device="cpu"))
+
+
+def test_a_rerun_redoes_only_what_changed(inputs, undisturbed, tmp_path):
+    survey, out = inputs / "survey.yaml", tmp_path / "out"
+    assert run(inputs / "tile[34].fits", out).record["reused"] == 0
+    grown = run(survey, out)
+    assert grown.record["reused"] == 2 and same_rows(grown, undisturbed)
+    assert run(survey, out, compute__chunk_size=999, compute__device="cpu").record["reused"] == 4
+    (out / "tiles/tile1/segmentation.fits").unlink()
+    (out / "tiles/tile2" / folder.TILE_ROWS).write_bytes(b"")
+    mended = run(survey, out)
+    assert mended.record["reused"] == 2 and same_rows(mended, undisturbed)
+    fits.setval(inputs / "tile3.fits", "MAGZERO", value=25.0)
+    assert run(survey, out).record["reused"] == 3
+    assert run(survey, out, input__zeropoint=20).record["reused"] == 0
+    assert run(survey, out, input__zeropoint=20, photometry__apertures=[3]).record["reused"] == 0
+
+
+def test_a_tile_that_crashes_stops_no_other_and_keeps_its_traceback(survey, tmp_path, monkeypatch):
+    classify, calls = science.classify, iter(range(4))
+    monkeypatch.setattr(science, "classify", lambda *args: (1 / next(calls), classify(*args))[1])
+    finished = run(survey, tmp_path)
+    assert finished.tiles["status"].tolist() == ["failed", "done", "done", "done"]
+    assert "tile1.fits" in finished.failed["tile1"]
+    assert "ZeroDivisionError" in finished.record["tracebacks"]["tile1"]
+    assert set(finished.catalog["tile"]) == {"tile2", "tile3", "tile4"}
+
+
+@pytest.mark.parametrize("name", ["catalog.csv", "run.json", "tiles/tile1/segmentation.fits"])
+def test_a_foreign_file_is_never_overwritten(survey, tmp_path, name):
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(skytree.SkytreeError, match="did not write"):
+        run(survey.with_name("tile1.fits"), tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+    assert not (tmp_path / "catalog.fits").exists()
+
+
+@pytest.mark.parametrize("name", ["../../escape", "/tmp/..", "=1+1", ".."])
+def test_a_tiles_name_neither_leaves_the_folder_nor_becomes_a_formula(survey, tmp_path, name):
+    out = tmp_path / "a" / "out"
+    run({"tiles": [{"image": str(survey.with_name("tile1.fits")), "name": name}]}, out)
+    assert all(out in path.parents for path in tmp_path.rglob("*") if path.is_file())
+    assert len(list(out.glob("tiles/*/tile.json"))) == 1
+    assert ",=" not in (out / "catalog.csv").read_text()
+
+
+def test_a_blank_tile_gives_an_empty_catalog_with_every_column(undisturbed, tmp_path):
+    fits.writeto(tmp_path / "flat.fits", np.ones((40, 50), "f4"))
+    finished = run(tmp_path / "flat.fits", tmp_path / "out")
+    assert len(finished.catalog) == 0
+    assert finished.catalog.colnames == undisturbed.catalog.colnames
+
+
+def test_opening_a_folder_with_no_run_says_so(tmp_path):
+    with pytest.raises(skytree.SkytreeError, match="no finished skytree run"):
+        skytree.open(tmp_path)
