@@ -35,6 +35,7 @@ class Tile:
     fingerprint: changes when the files of any band, or the way they are read, change.
     other_bands: the tile in each of the survey's other bands, under the same name.
     spectral: the third axis, for a cube.
+    last_in_file: no later tile comes from this image's file.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Tile:
     band: str | None = None
     other_bands: tuple[Tile, ...] = ()
     spectral: SpectralAxis | None = None
+    last_in_file: bool = True
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,0 +1,314 @@
+"""From one image file and its settings to tiles: choose the HDUs, and read their headers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from skytree.config import ImageSettings
+from skytree.config.text import quoted, read_text
+from skytree.config.values import NONE
+from skytree.errors import SkytreeError
+from skytree.io import keywords, roles
+from skytree.io.fits_file import FitsFile, Hdu, scan
+from skytree.io.header import Header
+from skytree.io.masks import mask_rule
+from skytree.io.plane import Plane
+from skytree.io.spectral import read_spectral_axis
+from skytree.io.tile import Tile
+from skytree.io.wcs import read_wcs
+from skytree.io.wcs_cards import SIP, WCS_KEYWORD, NoWcs
+
+MAX_HEAD_BYTES = 16 << 20
+LISTED_HDUS = 6
+CONFIG = "config"
+ABSENT = "not in the header"
+
+
+@dataclass(frozen=True)
+class Request:
+    """One image file and how to read it, with every placeholder filled in.
+
+    beside: the weight, mask and header files that lie beside it under conventional names.
+    """
+
+    path: Path
+    settings: ImageSettings
+    beside: dict[str, Path]
+    band: str | None = None
+    psf_image: Path | None = None
+    cube: bool = False
+
+
+class ImageFile:
+    """An image file and its companions, each scanned once however many CCDs they hold."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.settings = request, request.settings
+        self.scan: Callable[[Path], FitsFile] = cache(scan)
+        self.file = self.scan(request.path)
+        self.science = roles.science_images(self.file)
+        if not self.science:
+            raise SkytreeError(f"{request.path}: holds no 2-D image, only {_contents(self.file)}")
+        wanted = self.settings.hdu
+        self.hdus = self.science if wanted is None else _select(self.file, wanted, "hdu")
+
+    def label(self, hdu: Hdu) -> str:
+        """What tells this HDU's tile from the file's others."""
+        if len(self.science) == 1 and hdu in self.science:
+            return ""
+        namesakes = [other for other in self.file.images if other.name == hdu.name]
+        if hdu.name and len(namesakes) == 1:
+            return hdu.name
+        if hdu.name and len({other.version for other in namesakes}) == len(namesakes):
+            return f"{hdu.name}{hdu.version}"
+        return f"hdu{hdu.index}"
+
+    def tile(self, hdu: Hdu) -> Tile:
+        """The tile of one HDU, as yet without its name."""
+        origins: dict[str, str] = {}
+        notes = self._notes_on_choice(hdu)
+        own = self._own_header(hdu, notes)
+        header = own.over(self.file.full_header(hdu))
+        image = Plane.of(self.file, hdu, self._plane_index(hdu), own)
+        parts = self._weight(hdu, origins, notes) | self._mask(hdu, header, origins, notes)
+        parts |= self._coordinates(hdu, own, header, origins, notes)
+        scale = parts["wcs"].pixel_scale if parts["wcs"] else None
+        for key, found in {
+            "zeropoint": keywords.zeropoint(header, scale),
+            "gain": keywords.gain(header),
+            "saturation": keywords.saturation(header, image.ceiling),
+            "mjd": keywords.mjd(header),
+        }.items():
+            given = getattr(self.settings, key)
+            value, origins[key] = found if given is None else (given, CONFIG)
+            parts[key] = None if value == math.inf else value
+        if "Vega" in origins["zeropoint"]:
+            notes.append(f"the zero point is {origins['zeropoint']}")
+        origins["unit"] = "BUNIT" if "BUNIT" in header else ABSENT
+        return Tile(
+            name="",
+            image=image,
+            zero_is_blank=self.settings.zero_is_blank,
+            unit=header.text("BUNIT") or None,
+            psf_image=self.request.psf_image,
+            origins=origins,
+            notes=tuple(notes),
+            band=self.request.band,
+            last_in_file=hdu is self.hdus[-1],
+            **parts,
+        )
+
+    def _notes_on_choice(self, hdu: Hdu) -> list[str]:
+        notes = []
+        if self.settings.hdu is None and hdu is self.hdus[0]:
+            unknown = [h for h in self.file.images if not roles.role(h) and h not in self.hdus]
+            if unknown:
+                notes.append(f"not read: {_listed(unknown)}; choose another image with `hdu`")
+            if roles.role(hdu) not in (roles.SCIENCE, None):
+                notes.append(
+                    f"its only image is named {hdu.name}, which is no science image's name"
+                )
+        if "BAYERPAT" in hdu.header:
+            notes.append("a colour camera's raw mosaic: debayer it, or its pattern counts as noise")
+        return notes
+
+    def _own_header(self, hdu: Hdu, notes: list[str]) -> Header:
+        """The HDU's header, under the cards of the user's header file."""
+        path = self.settings.header or self.request.beside.get("header")
+        if not isinstance(path, Path):
+            return hdu.header
+        sections = re.split(r"^END *$", read_text(path, MAX_HEAD_BYTES), flags=re.MULTILINE)
+        sections = [section for section in sections if section.strip()]
+        if len(sections) not in (1, len(self.science)) or (
+            len(sections) > 1 and hdu not in self.science
+        ):
+            raise SkytreeError(
+                f"{path}: has {len(sections)} headers for the {len(self.science)} images of "
+                f"{self.file.path.name}; set `header: none` to ignore it"
+            )
+        section = sections[self.science.index(hdu) if len(sections) > 1 else 0]
+        given, own = Header.from_cards(section.splitlines()), hdu.header
+        notes.append(f"the cards of {path.name} override its own")
+        if "CRVAL1" in given and "CD1_1" in given:  # a new solution must not mix with the old one
+            stale = [key for key in own if WCS_KEYWORD.fullmatch(key) or SIP.fullmatch(key)]
+            kept = {k: v for k, v in own.fields.items() if k not in stale or k.startswith("CTYPE")}
+            own = Header((), kept)
+        return given.over(own)
+
+    def _plane_index(self, hdu: Hdu) -> int:
+        where, plane, planes = self.file.path, self.settings.plane, hdu.planes
+        size = " x ".join(str(length) for length in hdu.lengths)
+        if self.request.cube:
+            if len(hdu.axes) != 3:
+                raise SkytreeError(f"{where}: `cube` needs three axes, but this is {size}")
+            return 0
+        if plane is None and planes > 1:
+            raise SkytreeError(
+                f"{where}: a {'colour ' if planes == 3 else ''}cube of {size}; choose one image "
+                f"with `--set input.plane=0` (0 to {planes - 1}), or find sources in three "
+                "dimensions with `cube: true`"
+            )
+        if (plane or 0) >= planes:
+            raise SkytreeError(f"{where}: `plane` is {plane}, but its last is {planes - 1}")
+        return plane or 0
+
+    def _coordinates(
+        self, hdu: Hdu, own: Header, full: Header, origins: dict[str, str], notes: list[str]
+    ) -> dict[str, Any]:
+        # Several CCDs cannot share the primary header's WCS.
+        header = full if "CTYPE1" not in own and len(self.science) == 1 else own
+        parts: dict[str, Any] = {"wcs": None}
+        try:
+            parts["wcs"], more = read_wcs(self.file, header, hdu.axes, hdu.shape)
+            origins["wcs"] = "the header"
+            notes += more
+        except NoWcs as reason:
+            origins["wcs"] = str(reason)
+            if str(reason) != ABSENT:
+                notes.append(f"the WCS is not usable, so `ra` and `dec` are null: {reason}")
+        if self.request.cube:
+            axis = hdu.axes[2]
+            if re.match("RA--|DEC-|.LON|.LAT", header.text(f"CTYPE{axis}").upper()):
+                raise SkytreeError(
+                    f"{self.file.path}: transpose it so that the sky's axes come first"
+                )
+            uses_cd = parts["wcs"] is not None and "CD1_" in parts["wcs"].cards
+            try:
+                parts["spectral"] = read_spectral_axis(header, axis, hdu.planes, uses_cd)
+            except ValueError as error:
+                raise SkytreeError(f"{self.file.path}: {error}") from None
+        return parts
+
+    def _weight(self, image: Hdu, origins: dict[str, str], notes: list[str]) -> dict[str, Any]:
+        if not (found := self._companion(image, "weight", roles.WEIGHT_TYPES, origins)):
+            if self.settings.weight_type and self.settings.weight != NONE:
+                raise SkytreeError(
+                    f"{self.file.path}: `weight_type` is set, but no `weight` is found"
+                )
+            return {}
+        file, hdu, plane = found
+        by_hdu = roles.role(hdu) if roles.role(hdu) in roles.WEIGHT_TYPES else None
+        by_name = roles.weight_type_by_name(file.path) if file is not self.file else None
+        if self.settings.weight_type:
+            kind, origins["weight_type"] = self.settings.weight_type, CONFIG
+        elif by_hdu or by_name:
+            kind, origins["weight_type"] = (
+                by_hdu or by_name or "",
+                f"the {'HDU' if by_hdu else 'file'}'s name",
+            )
+        else:
+            kind, origins["weight_type"] = "weight", "assumed"
+            notes.append(f"{file.path.name} is taken for weights; if it is not, set `weight_type`")
+        return {"weight": plane, "weight_type": kind}
+
+    def _mask(
+        self, image: Hdu, header: Header, origins: dict[str, str], notes: list[str]
+    ) -> dict[str, Any]:
+        if not (found := self._companion(image, "mask", (roles.MASK,), origins)):
+            if self.settings.mask is None and (doubtful := self.request.beside.get("doubtful")):
+                notes.append(f"{doubtful.name} is not used; set `mask` if it marks bad pixels")
+            return {}
+        file, hdu, plane = found
+        chosen = self.settings.mask_bits, self.settings.saturated_bits
+        try:
+            rule, origins["mask_rule"] = mask_rule(file.full_header(hdu), header, *chosen)
+        except ValueError as error:
+            raise SkytreeError(f"{plane}: {error}") from None
+        return {"mask": plane, "mask_rule": rule}
+
+    def _companion(
+        self, image: Hdu, key: str, wanted: tuple[str, ...], origins: dict[str, str]
+    ) -> tuple[FitsFile, Hdu, Plane] | None:
+        """The weight map or mask: the config's, else the image's own file's, else one beside it."""
+        path, selector = getattr(self.settings, key), getattr(self.settings, f"{key}_hdu")
+        origins[key] = CONFIG
+        if path == NONE:
+            return None
+        if key == "weight" and self.settings.weight_type:
+            wanted = (self.settings.weight_type, *wanted)
+        file, hdu = self.file, None
+        if path is None and selector is None:
+            hdu = roles.companion(file, image, wanted)
+            path = None if hdu else self.request.beside.get(key)
+            if not (hdu or path):
+                origins[key] = "none in the file or beside it"
+                return None
+            origins[key] = f"the HDU named {hdu.name}" if hdu else "the file's name"
+        if hdu is None:
+            file = self.scan(path) if path else file
+            hdu = self._counterpart(image, file, selector, key, wanted)
+        if hdu.shape != image.shape or hdu.planes not in (1, image.planes):
+            sizes = [" x ".join(map(str, unit.lengths)) for unit in (hdu, image)]
+            raise SkytreeError(
+                f"{file.path}[{hdu.index}]: this {key} is {sizes[0]} pixels, but "
+                f"{self.file.path.name} is {sizes[1]}; set `{key}` or `{key}_hdu` to one of the "
+                f"same shape, or `{key}: none`"
+            )
+        return file, hdu, Plane.of(file, hdu, self._plane_index(image) % hdu.planes)
+
+    def _counterpart(
+        self,
+        image: Hdu,
+        file: FitsFile,
+        selector: int | str | None,
+        key: str,
+        wanted: tuple[str, ...],
+    ) -> Hdu:
+        """The HDU of a weight or mask file that goes with this image."""
+        if selector is not None:
+            choices = _select(file, selector, f"{key}_hdu")
+        else:
+            by_role = ([hdu for hdu in file.images if roles.role(hdu) == role] for role in wanted)
+            choices = next(filter(None, by_role), [] if file is self.file else file.images)
+        namesakes = [
+            h for h in choices if h.name and (h.name, h.version) == (image.name, image.version)
+        ]
+        if len(namesakes) == 1:
+            return namesakes[0]
+        if len(choices) == len(self.science) and image in self.science:
+            return choices[self.science.index(image)]
+        if len(choices) == 1 and (len(self.hdus) == 1 or selector is not None):
+            return choices[0]
+        raise SkytreeError(
+            f"{file.path}: cannot tell which HDU is the {key} of {self.file.path.name}"
+            f"[{image.index}]; it has {_contents(file)}; set `{key}_hdu`"
+        )
+
+
+def _select(file: FitsFile, selector: int | str, key: str) -> list[Hdu]:
+    """The images that a number, a name, or a name and version pick out."""
+    name, _, version = (part.strip() for part in str(selector).upper().partition(","))
+    chosen = [
+        hdu
+        for hdu in file.images
+        if hdu.index == selector
+        or (
+            isinstance(selector, str)
+            and name in (hdu.name, "PRIMARY" if hdu.index == 0 else hdu.name)
+        )
+        if version in ("", str(hdu.version))
+    ]
+    if not chosen:
+        raise SkytreeError(
+            f"{file.path}: `{key}` is {quoted(selector)}, but it has only {_contents(file)}"
+        )
+    return chosen
+
+
+def _contents(file: FitsFile) -> str:
+    if file.images:
+        return _listed(file.images)
+    if any(len(hdu.lengths) == 1 and hdu.lengths[0] for hdu in file.hdus):
+        return "a 1-D array, such as a spectrum"
+    return "tables" if any(hdu.data_end > hdu.data_start for hdu in file.hdus) else "headers"
+
+
+def _listed(hdus: list[Hdu]) -> str:
+    names = [f"{hdu.index} {hdu.name[:16]}".strip() for hdu in hdus[:LISTED_HDUS]]
+    return f"HDU {', '.join(names)}{', ...' if len(hdus) > LISTED_HDUS else ''}"

@@ -1,0 +1,215 @@
+"""From a config to its tiles. One bad file fails its own tile, and no other."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from skytree.config import Config, ImageSettings
+from skytree.errors import SkytreeError
+from skytree.io import patterns, roles
+from skytree.io.describe import ImageFile, Request
+from skytree.io.tile import FailedTile, Tile
+
+MAX_NAME_LENGTH = 120
+MAX_FOLDERS_IN_NAME = 4
+MAX_SCAN_THREADS = 8
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
+SIBLING_FINDERS = {
+    "weight": roles.weight_siblings,
+    "mask": roles.mask_siblings,
+    "doubtful": roles.doubtful_mask_siblings,
+}
+Listing = Callable[[Path], frozenset[str]]
+
+
+@dataclass(frozen=True)
+class _Field:
+    """One file in each band, the reference band's first, and the files that go with them."""
+
+    name: str
+    requests: tuple[Request, ...]
+    companions: frozenset[Path]
+
+    @property
+    def path(self) -> Path:
+        return self.requests[0].path
+
+
+def find_tiles(config: Config) -> list[Tile | FailedTile]:
+    """Describe every tile, in the config's order, from headers alone.
+
+    A glob that matches nothing raises `SkytreeError`. A file that serves as another's weights or
+    mask is no tile itself, and one that is named twice is read once.
+    """
+    listing = cache(patterns.list_folder)
+    fields = [field for entry in config.tiles for field in _fields(entry, config, listing)]
+    companions = {path for field in fields for path in field.companions}
+    fields = [field for field in fields if field.path not in companions] or fields
+    distinct = {(f.name, *(request.settings for request in f.requests)): f for f in fields}
+    fields = list(distinct.values())
+    # Finding the later headers of a packed file means unpacking it, which threads do well.
+    packed = any(field.path.suffix.lower() in PACKED_SUFFIXES for field in fields)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_SCAN_THREADS)) as pool:
+        described = pool.map(_tiles, fields) if packed else map(_tiles, fields)
+        return _with_unique_names([tile for tiles in described for tile in tiles])
+
+
+def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) -> Iterator[_Field]:
+    bands: list[tuple[str | None, ImageSettings]] = list(
+        zip(config.bands or [None], entry, strict=True)
+    )
+    bands.sort(key=lambda pair: pair[0] != config.reference_band)
+    band, settings = bands[0]
+    assert settings.image is not None
+    pattern = patterns.substitute(
+        patterns.substitute(settings.image, "band", band), "tile", settings.name
+    )
+    for match in patterns.find(patterns.split_hdu(pattern)[0]):
+        name = settings.name or match.tile or _name(match.path, settings.image, band)
+        requests, companions = [], set[Path]()
+        for index, (its_band, its_settings) in enumerate(bands):
+            filled = _filled(its_settings, match, name, its_band)
+            path = match.path if index == 0 else filled.image
+            assert path is not None
+            names = listing(path.parent)
+            siblings = {key: finder(path, names) for key, finder in SIBLING_FINDERS.items()}
+            if (head := f"{roles.stem(path)}.head") in names:
+                siblings["header"] = [path.with_name(head)]
+            psf = config.psf.image and _path(config.psf.image, match, name, its_band)
+            beside = {key: found[0] for key, found in siblings.items() if found}
+            requests.append(
+                Request(path, replace(filled, image=path), beside, its_band, psf, config.cube)
+            )
+            given = {p for p in (filled.weight, filled.mask, psf) if isinstance(p, Path)}
+            companions |= given.union(*siblings.values()) - {path}
+        yield _Field(name, tuple(requests), frozenset(companions))
+
+
+def _name(path: Path, pattern: Path, band: str | None) -> str:
+    """The file's name, less the band where the pattern has one there."""
+    name = roles.stem(path)
+    if band and re.search(r"\$\{?band", pattern.name):
+        word = re.escape(band)
+        name = re.sub(rf"[-_.]{word}(?![^-_.])|^{word}([-_.]|$)", "", name, count=1)
+    return name or path.parent.name
+
+
+def _path(pattern: Path, match: patterns.Match, name: str, band: str | None) -> Path:
+    return patterns.fill(patterns.substitute(pattern, "band", band), match, name)
+
+
+def _filled(
+    settings: ImageSettings, match: patterns.Match, name: str, band: str | None
+) -> ImageSettings:
+    changes: dict[str, Any] = {}
+    hdu_keys = {"image": "hdu", "weight": "weight_hdu", "mask": "mask_hdu", "header": None}
+    for key, hdu_key in hdu_keys.items():
+        if isinstance(pattern := getattr(settings, key), Path):
+            pattern, hdu = patterns.split_hdu(pattern)
+            changes[key] = _path(pattern, match, name, band)
+            if hdu_key and hdu is not None:
+                changes[hdu_key] = hdu
+    return replace(settings, **changes)
+
+
+def _tiles(field: _Field) -> list[Tile | FailedTile]:
+    try:
+        first, *others = files = [ImageFile(request) for request in field.requests]
+        if odd := next((file for file in others if len(file.hdus) != len(first.hdus)), None):
+            raise SkytreeError(
+                f"{odd.file.path}: has {len(odd.hdus)} images, but {field.path.name} has "
+                f"{len(first.hdus)}; choose one for each band with `hdu`"
+            )
+    except SkytreeError as error:
+        return [FailedTile(field.name, field.path, str(error))]
+    tiles: list[Tile | FailedTile] = []
+    settings = first.settings
+    for index, hdu in enumerate(first.hdus):
+        parts = [field.name]
+        if len(first.hdus) > 1 or (settings.name is None and not others):
+            parts.append(first.label(hdu))
+        if settings.plane is not None and settings.name is None and not others:
+            parts.append(f"plane{settings.plane}")
+        name = "_".join(filter(None, parts))
+        try:
+            tiles.append(_joined(name, [file.tile(file.hdus[index]) for file in files]))
+        except SkytreeError as error:
+            tiles.append(FailedTile(name, field.path, str(error)))
+    return tiles
+
+
+def _joined(name: str, bands: list[Tile]) -> Tile:
+    """The reference band's tile, holding the others."""
+    first, *others = bands
+    if odd := next((band for band in others if not _alignable(first, band)), None):
+        raise SkytreeError(
+            f"{odd.image}: cannot be aligned with {first.image.path.name}: bands need either a "
+            "WCS each, or none and the same shape"
+        )
+    facts = [
+        (replace(band, last_in_file=True), band.wcs and (band.wcs.cards, band.wcs.lookup_cards))
+        for band in bands
+    ]
+    stamps = [_stamp(band.psf_image) for band in bands if band.psf_image]
+    fingerprint = hashlib.sha256(ascii((facts, stamps)).encode()).hexdigest()
+    others = [replace(band, fingerprint=fingerprint) for band in others]
+    return replace(first, name=name, fingerprint=fingerprint, other_bands=tuple(others))
+
+
+def _alignable(first: Tile, other: Tile) -> bool:
+    if first.wcs is None and other.wcs is None:
+        return first.shape == other.shape
+    return first.wcs is not None and other.wcs is not None
+
+
+def _stamp(psf_image: Path) -> tuple[int, int]:
+    try:
+        status = psf_image.stat()
+    except OSError:
+        raise SkytreeError(f"{psf_image}: no such file, for `psf.image`") from None
+    return status.st_size, status.st_mtime_ns
+
+
+def _with_unique_names(tiles: list[Tile | FailedTile]) -> list[Tile | FailedTile]:
+    """Part namesakes by their folders, so that a name does not depend on the tiles' order."""
+    paths = [tile.image.path if isinstance(tile, Tile) else tile.path for tile in tiles]
+    names = [safe_name(tile.name) for tile in tiles]
+    for depth in range(1, MAX_FOLDERS_IN_NAME + 1):
+        folders: dict[str, set[Path]] = {}
+        for name, path in zip(names, paths, strict=True):
+            folders.setdefault(name.lower(), set()).add(path.parent)
+        for index, (tile, path) in enumerate(zip(tiles, paths, strict=True)):
+            if len(folders[names[index].lower()]) > 1:
+                names[index] = safe_name("_".join((*path.parent.parts[-depth:], tile.name)))
+    taken, repeats = {name.lower() for name in names}, Counter[str]()
+    renamed: list[Tile | FailedTile] = []
+    for tile, base in zip(tiles, names, strict=True):
+        name = base
+        while repeats[base.lower()] and name.lower() in taken:
+            repeats[base.lower()] += 1
+            name = f"{base}-{repeats[base.lower()]}"
+        repeats[base.lower()] = repeats[base.lower()] or 1
+        taken.add(name.lower())
+        if isinstance(tile, Tile):
+            tile = replace(tile, other_bands=tuple(replace(b, name=name) for b in tile.other_bands))
+        renamed.append(replace(tile, name=name))
+    return renamed
+
+
+def safe_name(name: str) -> str:
+    """A name that is no path, option or spreadsheet formula, and that a FITS table can hold."""
+    letters = "".join(
+        c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
+    )
+    plain = re.sub(r"[^A-Za-z0-9_.+-]+|\.{2,}", "_", letters)[-MAX_NAME_LENGTH:]
+    return plain.lstrip("._+-").rstrip("._") or "tile"

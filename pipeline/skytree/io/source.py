@@ -1,0 +1,202 @@
+"""A tile's pixels, window by window, with every kind of blank turned into NaN."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skytree.config.text import os_cause
+from skytree.errors import SkytreeError
+from skytree.io import unpack
+from skytree.io.plane import Plane
+from skytree.io.tile import Tile
+from skytree.io.zeros import BLANK_RUN, in_long_runs, zeros_are_counts
+from skytree.pixels import Pixels, PixelSource, Window
+
+SAMPLE_ROWS = 32
+STRIP_PIXELS = 1 << 21  # bounds the temporary arrays of one read
+MAX_CUBE_VOXELS = 2**31 - 1
+WEIGHT_POWERS = {"inverse_variance": 1, "weight": 1, "variance": -1, "rms": -2}
+# SWarp and others write 1e30 for an infinite variance. Nothing this light is a measurement.
+LIGHTEST_WEIGHT = 1e-12
+HEAVIEST_WEIGHT = 1e12
+
+
+@contextmanager
+def open_tile(tile: Tile, scratch: Path) -> Iterator[PixelSource]:
+    """Open a tile for reading by windows.
+
+    Compressed files are unpacked into `scratch` by the first worker that needs them, and stay
+    there until `discard_unpacked`. A pixel reads the same in every window that holds it.
+    """
+    with ExitStack() as files:
+        yield _TileSource(tile, *(_reader(p, scratch, files) for p in _planes(tile)))
+
+
+def discard_unpacked(tile: Tile, scratch: Path) -> None:
+    """Free the scratch space of a finished tile, in all its bands."""
+    for band in (tile, *tile.other_bands):
+        for plane in band.planes:
+            unpack.discard(plane, scratch, whole_file=band.last_in_file)
+
+
+def read_cube(tile: Tile, scratch: Path) -> np.ndarray:
+    """A whole cube, shaped (channels, height, width), with NaN where it is blank or bad."""
+    if (voxels := tile.image.planes * math.prod(tile.shape)) > MAX_CUBE_VOXELS:
+        raise SkytreeError(
+            f"{tile.image}: too large at {voxels:,} voxels; the limit is {MAX_CUBE_VOXELS:,}"
+        )
+    cube = np.empty((tile.image.planes, *tile.shape), tile.image.physical_type)
+    for index in range(len(cube)):
+        # A weight map or mask of one plane serves every channel.
+        planes: Any = [p and replace(p, index=index % p.planes) for p in _planes(tile)]
+        channel = replace(tile, image=planes[0], weight=planes[1], mask=planes[2])
+        with open_tile(channel, scratch) as source:
+            cube[index] = source.read(Window.whole(tile.shape)).data
+    return cube
+
+
+def _planes(tile: Tile) -> tuple[Plane | None, ...]:
+    return tile.image, tile.weight, tile.mask
+
+
+def _reader(plane: Plane | None, scratch: Path, files: ExitStack) -> Any:
+    return plane and _PlaneReader(plane, *files.enter_context(unpack.plain_bytes(plane, scratch)))
+
+
+class _PlaneReader:
+    """Reads rows straight into arrays: a memory map would keep every page that it touched."""
+
+    def __init__(self, plane: Plane, file: Any, data_start: int) -> None:
+        self.plane, self.file, self.lock = plane, file, threading.Lock()
+        self.start = data_start + plane.index * math.prod(plane.shape) * plane.stored_type.itemsize
+
+    def stored(self, window: Window) -> np.ndarray:
+        values = np.empty(window.shape, self.plane.stored_type)
+        width = self.plane.shape[1]
+        pieces = values.reshape(1, -1) if window.shape[1] == width else values
+        with self.lock:
+            for y, piece in enumerate(pieces.view(np.uint8), window.y0):
+                self.fill(piece.data, self.start + (y * width + window.x0) * values.itemsize)
+        return values
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        try:
+            self.file.seek(offset)
+            while buffer.nbytes:
+                if not (count := self.file.readinto(buffer)):
+                    raise SkytreeError(f"{self.plane}: truncated: its data end early")
+                buffer = buffer[count:]
+        except OSError as error:
+            raise SkytreeError(f"{self.plane}: {os_cause(error)}") from None
+
+    def values(self, window: Window) -> np.ndarray:
+        return self.plane.physical(self.stored(window))
+
+    def sample(self) -> np.ndarray:
+        """Rows spread over the plane, for choices that must not depend on the window."""
+        height, width = self.plane.shape
+        rows = np.unique((np.arange(SAMPLE_ROWS) + 0.5) * height // SAMPLE_ROWS).astype(int)
+        return np.concatenate([self.values(Window(y, y + 1, 0, width)) for y in rows.tolist()])
+
+
+class _TileSource:
+    def __init__(self, tile: Tile, *readers: Any) -> None:
+        self.tile = tile
+        self.image: _PlaneReader = readers[0]
+        self.weight: _PlaneReader | None = readers[1]
+        self.mask: _PlaneReader | None = readers[2]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.tile.shape
+
+    def read(self, window: Window) -> Pixels:
+        if window != window.grown(0, self.shape):
+            raise ValueError(f"{window} reaches outside a tile of shape {self.shape}")
+        rule = self.tile.mask_rule
+        pixels = Pixels(
+            np.empty(window.shape, self.tile.image.physical_type),
+            np.empty(window.shape, np.float32) if self.weight else None,
+            np.empty(window.shape, bool) if rule and rule.saturated else None,
+        )
+        with np.errstate(all="ignore"):
+            for strip in _strips(window):
+                self._fill(pixels, strip, strip.within(window).slices)
+        return pixels
+
+    def _fill(self, pixels: Pixels, strip: Window, place: tuple[slice, slice]) -> None:
+        data = self.image.values(strip)
+        blank = ~np.isfinite(data)
+        if not data.all():
+            blank |= self._blank_zeros(data, strip)
+        saturated: Any = np.False_
+        if self.mask and self.tile.mask_rule:
+            bad, saturated = self.tile.mask_rule.apply(
+                self.mask.plane.bits(self.mask.stored(strip))
+            )
+            blank |= bad
+        if self.weight and pixels.weight is not None:
+            weight = self._weights(self.weight.values(strip))
+            # Pipelines give saturated pixels no weight, yet those show where the star is.
+            weight[(weight == 0) & saturated] = 1
+            blank |= weight == 0
+            weight[blank] = 0
+            pixels.weight[place] = weight
+        data[blank] = np.nan
+        pixels.data[place] = data
+        if pixels.saturated is not None:
+            pixels.saturated[place] = saturated
+
+    def _blank_zeros(self, data: np.ndarray, strip: Window) -> np.ndarray:
+        if self.tile.zero_is_blank is not None:
+            return (data == 0) & self.tile.zero_is_blank
+        if self._zeros_are_counts:
+            return np.zeros(data.shape, bool)
+        wider = strip.grown(BLANK_RUN - 1, self.shape)
+        zero = (data if wider == strip else self.image.values(wider)) == 0
+        return in_long_runs(zero)[strip.within(wider).slices]
+
+    @cached_property
+    def _zeros_are_counts(self) -> bool:
+        return zeros_are_counts(self.image.sample())
+
+    def _weights(self, values: np.ndarray) -> np.ndarray:
+        """Inverse variances near one, which float32 holds whatever the image's units."""
+        ratio = (values / values.dtype.type(self._typical_weight_value)).astype(np.float32)
+        weight = ratio ** WEIGHT_POWERS[self.tile.weight_type or "weight"]
+        weight[~((ratio > 0) & (weight > LIGHTEST_WEIGHT) & (weight < HEAVIEST_WEIGHT))] = 0
+        return weight
+
+    @cached_property
+    def _typical_weight_value(self) -> float:
+        """A power of two near the well-exposed pixels' value, so that dividing rounds nothing."""
+        assert self.weight is not None
+        whole = (self.weight.values(strip) for strip in _strips(Window.whole(self.shape)))
+        values: np.ndarray | None = self.weight.sample()
+        while values is not None:
+            if (usable := values[np.isfinite(values) & (values > 0)]).size:
+                # Not the median: blank areas may fill most of a tile, with huge variances.
+                share = 0.9 if WEIGHT_POWERS[self.tile.weight_type or "weight"] > 0 else 0.1
+                return 2.0 ** math.floor(math.log2(np.quantile(usable, share, method="nearest")))
+            values = next(whole, None)
+        image = self.image.sample()
+        if self.tile.spectral is None and np.unique(image[np.isfinite(image)]).size > 1:
+            raise SkytreeError(
+                f"{self.weight.plane}: the weight map has no positive value, so every pixel of "
+                f"{self.tile.image.path.name} would be blank; set `weight: none` to ignore it"
+            )
+        return 1.0
+
+
+def _strips(window: Window) -> Iterator[Window]:
+    width = max(window.shape[1], 1)
+    return window.split(max(STRIP_PIXELS // width, 1), width)
