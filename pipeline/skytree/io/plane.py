@@ -121,6 +121,8 @@ def _scaling(
     blank = None
     if bitpix > 0 and (keyword := next((k for k in ("BLANK", "ZBLANK") if k in header), None)):
         blank = header.integer(keyword)
+    elif bitpix > 8 and any(header.text(k) == "ZBLANK" for k in header if k.startswith("TTYPE")):
+        blank = -(2 ** (bitpix - 1))  # what astropy writes where each tile has its own blank
     softening = None
     if "BSOFTEN" in header:
         softening = header.number("BSOFTEN"), header.number("BOFFSET", 0.0)

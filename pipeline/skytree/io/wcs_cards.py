@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import re
 
+import numpy as np
+
 from skytree.io.header import Header
 
 Cards = dict[str, float | int | str]
@@ -90,17 +92,40 @@ def _matrix(header: Header, axes: tuple[int, ...], notes: list[str]) -> Cards:
         return {new: header.number(old) for new, old in keywords.items() if old in header}
 
     cd, pc = elements("CD"), elements("PC")
-    if any(cd.values()) and not pc:
-        return cd
     scales = per_axis("CDELT")
-    unscaled = {*pc.values(), *scales.values()} <= {0, 1, -1}
-    if any(cd.values()):
-        if unscaled:
-            return cd
-        notes.append("the header has both PC and CD matrices; PC is used, as wcslib does")
-    if (not pc and len(scales) < 2) or (unscaled and not scales):
+    if any(cd.values()) and (not pc or _prefers_cd(header, cd, pc, scales, notes)):
+        return cd
+    if len(scales) < 2 and np.isclose(abs(np.linalg.det(_as_array(pc, "PC", scales))), 1, 0.01):
         raise NoWcs("the header gives no pixel scale")
+    if not pc and len(scales) < 2:
+        raise NoWcs("the header gives the pixel scale of only one axis")
     return scales | (pc or per_axis("CROTA"))
+
+
+def _prefers_cd(header: Header, cd: Cards, pc: Cards, scales: Cards, notes: list[str]) -> bool:
+    """Choose between two matrices, one of which some program failed to remove."""
+    by_cd, by_pc = _as_array(cd, "CD", {}), _as_array(pc, "PC", scales)
+    if np.allclose(by_cd, by_pc, rtol=0, atol=1e-6 * np.abs(by_cd).max()):
+        return True
+    if np.isclose(abs(np.linalg.det(by_pc)), 1, 0.01):  # PC alone holds no scale
+        return True
+    solved = any("astrometry.net" in card.lower() for card in header.cards)
+    choice = "CD is used, which astrometry.net writes" if solved else "PC is used, as wcslib does"
+    notes.append(f"the header's PC and CD matrices disagree; {choice}")
+    return solved
+
+
+def _as_array(elements: Cards, kind: str, scales: Cards) -> np.ndarray:
+    return np.array(
+        [
+            [
+                float(elements.get(f"{kind}{i}_{j}", kind == "PC" and i == j))
+                * float(scales.get(f"CDELT{i}", 1))
+                for j in (1, 2)
+            ]
+            for i in (1, 2)
+        ]
+    )
 
 
 def _parameters(header: Header, axes: tuple[int, ...], latitude: int) -> Cards:
@@ -121,7 +146,7 @@ def _is_polynomial(parameters: Cards) -> bool:
 def _sip(header: Header, declared: bool, notes: list[str]) -> Cards:
     if "A_ORDER" not in header or "B_ORDER" not in header:
         return {}
-    if not declared and ("NDRIZIM" in header or "D001DATA" in header):
+    if not declared and any(keyword.startswith(("NDRIZIM", "D001")) for keyword in header):
         notes.append("SIP coefficients are ignored: the image is drizzled and CTYPE lacks -SIP")
         return {}
     if not declared:

@@ -1,0 +1,13 @@
+# A large survey on a running Dask cluster with GPUs. Every worker must see the same paths.
+tiles:
+  - data/**/*.fits.fz       # or a list, such as tiles.csv
+
+compute:
+  device: cuda              # an error, not a fallback, on a worker without a GPU
+  scheduler: tcp://127.0.0.1:8786
+  chunk_size: 8192          # lower it if the cards have little memory
+
+output:
+  directory: results
+  parquet: true
+  check_images: none

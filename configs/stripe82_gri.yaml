@@ -1,0 +1,12 @@
+# Three bands of SDSS run 94, camera column 1, field 12: detect in r, measure in g, r and i.
+# The zero points come from the frames' unit, and each band has its own WCS and PSF.
+bands: [g, r, i]
+
+tiles:
+  - image: ../../shared/real/sdss_stripe82/frame-$band-000094-1-0012.fits.bz2
+
+detection:
+  band: r
+
+photometry:
+  apertures: [2 arcsec]
