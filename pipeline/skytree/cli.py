@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -20,6 +22,9 @@ STATUSES = (
     "Exit status: 0 done; 1 some tiles failed, and the catalog holds the rest; "
     "2 bad usage or config, or no tile succeeded."
 )
+DEMO_FOLDER = "skytree-demo"
+# Imports make many objects and no garbage, so Python's default of 700 wastes start-up time.
+OBJECTS_PER_COLLECTION = 100_000
 SHORTHANDS = {"out": "output.directory", "device": "compute.device", "workers": "compute.workers"}
 
 
@@ -27,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     # Idle BLAS threads spin, and cost start-up time; the parallelism here is between tiles.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)  # and spare the collector a last walk over all of them
     try:
         return args.command(args)
     except SkytreeError as error:
@@ -51,7 +58,8 @@ def _demo(args: argparse.Namespace) -> int:
     from skytree.config.text import os_cause
     from skytree.demo import write_survey
 
-    folder = Path(args.out or "skytree-demo").expanduser() / "input"
+    args.out = args.out or DEMO_FOLDER
+    folder = Path(args.out).expanduser() / "input"
     try:
         args.inputs = [write_survey(folder)]
     except OSError as error:
@@ -70,7 +78,7 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _init(args: argparse.Namespace) -> int:
-    from skytree.config.template import init
+    from skytree.io.init import init
 
     print(init(args.images, args.sextractor).rstrip("\n"))
     return DONE
@@ -111,7 +119,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         return sub
 
     demo = command(_demo, "simulate a small survey, run it, and say where to look")
-    _add_run_options(demo, "skytree-demo")
+    _add_run_options(demo, DEMO_FOLDER)
 
     run = command(_run, "make a catalog of a survey or of images; run it again to resume")
     _add_inputs(run)

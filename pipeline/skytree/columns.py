@@ -25,7 +25,9 @@ class Column:
     @property
     def null(self) -> float | str:
         """What stands for an unknown value."""
-        return {"f": float("nan"), "s": ""}.get(self.dtype[0], 0)
+        if self.dtype == "str":
+            return ""
+        return float("nan") if self.dtype.startswith("f") else 0
 
 
 IDENTITY = (

@@ -6,7 +6,6 @@ import warnings
 
 import numpy as np
 import pytest
-from astropy import units
 from astropy.coordinates import SkyCoord, match_coordinates_sky
 from astropy.io import fits
 from astropy.table import Table
@@ -116,7 +115,7 @@ def test_check_images_lie_on_the_tiles_sky_and_segments_name_rows(survey, tmp_pa
         images[name], header = fits.getdata(tmp_path / f"tiles/tile1/{name}.fits", header=True)
         assert images[name].shape == (256, 256)
         with warnings.catch_warnings(action="ignore"):
-            assert WCS(header).pixel_to_world(x, y).separation(coordinates(rows)).max() < units.mas
+            assert WCS(header).pixel_to_world(x, y).separation(coordinates(rows)).mas.max() < 1
     bright = np.asarray(rows["snr"] > 20)
     under = images["segmentation"][np.rint(y[bright]).astype(int), np.rint(x[bright]).astype(int)]
     assert np.mean(under == rows["segment"][bright]) > 0.9

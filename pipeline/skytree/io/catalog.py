@@ -22,7 +22,14 @@ Rows = Mapping[str, np.ndarray]
 
 CATALOG_FORMAT = 1
 FITS_BLOCK = 2880
-FITS_CODES = {"f8": "D", "f4": "E", "i8": "K", "i4": "J", "i2": "I", "bool": "L"}
+FITS_TYPES = {
+    "f8": ("D", ">f8"),
+    "f4": ("E", ">f4"),
+    "i8": ("K", ">i8"),
+    "i4": ("J", ">i4"),
+    "i2": ("I", ">i2"),
+    "bool": ("L", "i1"),
+}
 ROWS_AT_A_TIME = 2048  # few enough to stay in the cache while columns are interleaved
 
 
@@ -122,21 +129,15 @@ def _write_table(
 
 def _describe(columns: Sequence[Column], widths: Mapping[str, int]) -> tuple[fits.Header, np.dtype]:
     """The header of an empty table, and the bytes of a row as they lie in the file."""
-    definitions = [
-        fits.Column(
-            printable(column.name),
-            FITS_CODES.get(column.dtype) or f"{widths[column.name]}A",
-            printable(column.unit) or None,
-        )
-        for column in columns
-    ]
-    table = fits.BinTableHDU.from_columns(definitions)
-    header = table.header.copy()
-    header["LONGSTRN"] = "OGIP 1.0"
-    header.extend((f"TCOMM{n}", printable(c.meaning)) for n, c in enumerate(columns, start=1))
-    layout = table.columns.dtype.newbyteorder(">")
-    layout.names = [column.name for column in columns]
-    return header, layout
+    texts = {name: (f"{width}A", f"S{width}") for name, width in widths.items()}
+    formats = [texts[c.name] if c.dtype == "str" else FITS_TYPES[c.dtype] for c in columns]
+    layout = np.dtype([(c.name, stored) for c, (_, stored) in zip(columns, formats, strict=True)])
+    cards = [("XTENSION", "BINTABLE"), ("BITPIX", 8), ("NAXIS", 2), ("NAXIS1", layout.itemsize)]
+    cards += [("NAXIS2", 0), ("PCOUNT", 0), ("GCOUNT", 1), ("TFIELDS", len(columns))]
+    for number, (column, (form, _)) in enumerate(zip(columns, formats, strict=True), start=1):
+        words = {"TTYPE": column.name, "TFORM": form, "TUNIT": column.unit, "TCOMM": column.meaning}
+        cards += [(f"{key}{number}", printable(text)) for key, text in words.items() if text]
+    return fits.Header([*cards, ("LONGSTRN", "OGIP 1.0")]), layout
 
 
 def _encode(values: np.ndarray) -> np.ndarray:

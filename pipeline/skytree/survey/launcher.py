@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 from multiprocessing.connection import wait
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from skytree.survey.progress import COMPILING
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Environment = dict[str, str]
 
+LOOPBACK = "127.0.0.1"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Have glibc reuse freed images: fresh pages cost a fault each.
 REUSE_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(256 << 20)}
@@ -148,14 +149,17 @@ class _Supervisor:
 
 
 def _load() -> None:
+    gc.disable()  # imports make many objects and no garbage
     import distributed  # noqa: F401
 
     from maxtree_gpu import jit
     from skytree.survey import merge, tile  # noqa: F401
 
+    gc.freeze()  # so that the collector neither walks nor copies what the workers share
+    gc.enable()
     jit.on_compile(lambda: print(COMPILING, file=sys.stderr, flush=True))
     warm_up("cpu")  # CUDA does not survive a fork
-    gc.freeze()  # so that the collector neither walks nor copies what the workers share
+    gc.freeze()
 
 
 def _work(scheduler: str, environment: Environment, scratch: str) -> None:
@@ -170,7 +174,8 @@ def _work(scheduler: str, environment: Environment, scratch: str) -> None:
 
     async def serve() -> None:
         # Dask's memory limit would pause a worker for good: there is no data for it to spill.
-        worker = Worker(scheduler, nthreads=1, memory_limit=0, local_directory=scratch)
+        options: dict[str, Any] = {"nthreads": 1, "memory_limit": 0, "local_directory": scratch}
+        worker = Worker(scheduler, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0", **options)
         try:
             await worker
         except Exception as error:

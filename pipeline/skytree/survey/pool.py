@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Task = Callable[[], T]
 
-LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1.0
 BYTES_PER_WORKER = 2 * 10**9
@@ -130,8 +129,8 @@ def on_local_workers(count: int | None, most: int, gpus: list[str]) -> Iterator[
         stack.enter_context(dask.config.set(launcher.DASK_SETTINGS))
         cluster = LocalCluster(
             n_workers=0,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",
+            host=launcher.LOOPBACK,
+            dashboard_address=f"{launcher.LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
         )
