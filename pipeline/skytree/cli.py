@@ -87,9 +87,9 @@ def _init(args: argparse.Namespace) -> int:
 def _doctor(args: argparse.Namespace) -> int:
     from maxtree_gpu import jit
     from skytree.doctor import examine
-    from skytree.survey.progress import COMPILING
+    from skytree.survey.progress import say_compiling
 
-    jit.on_compile(lambda: print(COMPILING, file=sys.stderr))
+    jit.on_compile(say_compiling)
     return DONE if examine(print) else SOME_FAILED
 
 

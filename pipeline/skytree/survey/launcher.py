@@ -20,7 +20,7 @@ import threading
 from multiprocessing.connection import wait
 from typing import TYPE_CHECKING, Any
 
-from skytree.survey.progress import COMPILING
+from skytree.survey.progress import say_compiling
 
 if TYPE_CHECKING:
     from maxtree_gpu.backend import Device
@@ -157,7 +157,7 @@ def _load() -> None:
 
     gc.freeze()  # so that the collector neither walks nor copies what the workers share
     gc.enable()
-    jit.on_compile(lambda: print(COMPILING, file=sys.stderr, flush=True))
+    jit.on_compile(say_compiling)
     warm_up("cpu")  # CUDA does not survive a fork
     gc.freeze()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -10,7 +11,13 @@ from datetime import timedelta
 from typing import Any
 
 COMPILING = "skytree is compiling its kernels. This happens once, and the result is cached."
+CLEAR_LINE = "\r\x1b[K"
 LOG_SECONDS = 60
+
+
+def say_compiling() -> None:
+    """Tell of a compile from any process, over the bar that another may be showing."""
+    print(CLEAR_LINE * sys.stderr.isatty() + COMPILING, file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -38,7 +45,10 @@ class Progress:
             return
         from tqdm import tqdm
 
-        self._bar = tqdm(total=pixels, unit="px", unit_scale=True, leave=False, smoothing=0.1)
+        width, height = shutil.get_terminal_size()  # tqdm hides on a terminal that gives no size
+        self._bar = tqdm(
+            total=pixels, unit="px", unit_scale=True, leave=False, ncols=width - 1, nrows=height
+        )
         try:
             yield
         finally:
