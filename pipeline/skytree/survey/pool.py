@@ -166,13 +166,17 @@ def suitable_workers(cores: int, memory: int, gpus: int) -> int:
     return max(1, min(cores, memory // BYTES_PER_WORKER, gpus * WORKERS_PER_GPU or cores))
 
 
-def _connect(address: str) -> Client:
+@contextmanager
+def _connect(address: str) -> Iterator[Client]:
     from distributed import Client
+    from distributed.utils import silence_logging_cmgr
 
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise SkytreeError(f"compute.scheduler: no Dask scheduler answers at {address}") from error
+    with silence_logging_cmgr(logging.CRITICAL), client:  # a lost scheduler is told in one line
+        yield client
 
 
 def _try_worker(version: str, device: Device, scratch: Path) -> None:
