@@ -45,6 +45,18 @@ class Window:
             min(self.x1 + margin, shape[1]),
         )
 
+    def cut_to(self, other: Window) -> Window:
+        y0, x0 = max(self.y0, other.y0), max(self.x0, other.x0)
+        return Window(y0, max(min(self.y1, other.y1), y0), x0, max(min(self.x1, other.x1), x0))
+
+    def meets(self, other: Window) -> bool:
+        return all(self.cut_to(other).shape)
+
+    def joined(self, other: Window) -> Window:
+        """The smallest window that holds both."""
+        y0, x0 = min(self.y0, other.y0), min(self.x0, other.x0)
+        return Window(y0, max(self.y1, other.y1), x0, max(self.x1, other.x1))
+
     def holds(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Which points fall on one of this window's pixels."""
         return (

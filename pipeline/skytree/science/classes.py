@@ -1,0 +1,143 @@
+"""Stars and galaxies, as two populations fitted to a tile's own sources.
+
+A star's spread is zero but for noise, the PSF's error and unseen companions. A galaxy's true spread
+is log-normal, about a mean that grows with its brightness. The share of stars varies smoothly with
+brightness. All of that is fitted by maximum likelihood, and `p_star` follows from Bayes's rule.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+
+from ..flags import Flag
+from .calibration import Calibration
+from .measure import Columns
+
+SPREADS = np.geomspace(0.04, 8, 32)  # the true spreads that galaxies may have
+BRIGHTNESS = np.linspace(-1.6, 3, 24)  # bins of the log of the signal-to-noise ratio over 20
+MAX_FITTED = 4000
+PSF_ERROR, GIVEN_PSF_ERROR = 0.012, 0.08  # in spread, if the PSF was measured here, and if not
+# The parameters: three of the log odds of a star; the mean, its slope and the log width of the
+# galaxies' log spread; and the log odds that a star has a companion. Priors serve small tiles.
+PRIOR = np.array([-0.7, 0.3, 0.0, 0.2, 0.1, -0.6, -3.5])
+PRIOR_WIDTH = np.array([1.5, 0.7, 0.2, 0.4, 0.15, 0.25, 0.7])
+COMPANION_SPREAD = 0.15
+MAX_BRANCH_SHARE = 0.5
+UNDECIDED = 0.3, 0.7
+SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
+
+
+def _likelihoods(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each source's spread if it is a lone star, and if its true spread is each of `SPREADS`."""
+    spread = np.clip(spread, -2 * error, SPREADS[-1])
+    widths = np.hypot(error[:, None], 0.12 * SPREADS)  # so that the grid leaves no gaps
+    galaxy = np.exp(-0.5 * ((spread[:, None] - SPREADS) / widths) ** 2) / widths
+    # Student's t with 12 degrees of freedom, as a PSF's errors have outliers.
+    star = 0.98 * (1 + (spread / error) ** 2 / 12) ** -6.5 / error
+    return star, galaxy + 1e-12
+
+
+def _brightness_bins(snr: np.ndarray) -> np.ndarray:
+    place = np.interp(np.log(np.fmax(snr, 1) / 20), BRIGHTNESS, np.arange(len(BRIGHTNESS)))
+    return place.round().astype(int)
+
+
+def _shares(
+    parameters: np.ndarray,
+    star: np.ndarray,
+    paired: np.ndarray,
+    galaxy: np.ndarray,
+    bins: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each source's data and its being a star; and its being a galaxy."""
+    mean, slope, log_width, companions = parameters[3:]
+    star_share = expit(np.polyval(parameters[2::-1], BRIGHTNESS))[bins]
+    pulls = (np.log(SPREADS) - mean - slope * BRIGHTNESS[:, None]) / np.exp(log_width)
+    sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
+    as_star = star + expit(companions) * (paired - star)
+    return star_share * as_star, (1 - star_share) * np.einsum("ij,ij->i", galaxy, sizes[bins])
+
+
+def star_probability(spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> np.ndarray:
+    """`p_star` of sources that are a fair sample of their own populations."""
+    star, galaxy = _likelihoods(spread, error)
+    companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
+    evidence = star, galaxy @ (companions / companions.sum()), galaxy, _brightness_bins(snr)
+    sample = [part[:: len(snr) // MAX_FITTED + 1] for part in evidence]
+
+    def cost(pulls: np.ndarray) -> float:
+        as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)
+        return (pulls @ pulls / 2 - np.log(as_star + as_galaxy).sum()) / (len(as_star) + 1)
+
+    pulls = minimize(cost, np.zeros(len(PRIOR)), method="BFGS", options={"gtol": 3e-4}).x
+    as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *evidence)
+    return as_star / (as_star + as_galaxy)
+
+
+def _stellar_locus(spread: np.ndarray, error: np.ndarray, scatter: float) -> tuple[float, float]:
+    """The centre of the bright stars' spreads, and their scatter beyond the noise."""
+    centre = 0.0
+    for _ in range(3):
+        stars = (error < 0.06) & (abs(spread - centre) < 3 * np.hypot(error, 2 * scatter))
+        if stars.sum() < 8:
+            break
+        centre = float(np.median(spread[stars]))
+        width = 1.483 * np.median(abs(spread[stars] - centre))
+        scatter = float(np.sqrt(max(width**2 - np.median(error[stars]) ** 2, PSF_ERROR**2)))
+    return centre, scatter
+
+
+def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The spread, blended with the same size as told by the area of the source's branch.
+
+    The two share most of their noise. The blend is the one that scatters least about zero for
+    the sources that look like stars, so the tile itself says how far the branch is to be trusted.
+    """
+    area = np.log(columns["area_ratio"])
+    small = np.isfinite(area + error) & (spread < 1.5) & (columns["blendedness"] < 0.1)
+    if small.sum() < 50:
+        return spread
+    weight = 1 / np.hypot(error[small], 0.1)
+    slope, zero = np.polyfit(spread[small], area[small], 1, w=weight)
+    if not slope > 0:
+        return spread
+    difference = np.where(small, np.clip((area - zero) / slope - spread, -2 * error, 2 * error), 0)
+    stars = small & (abs(spread + difference / 2) < 2.5 * error)
+    pull, step = spread[stars] / error[stars], difference[stars] / error[stars]
+    return spread + np.clip(-(pull @ step) / (step @ step + 1), 0, MAX_BRANCH_SHARE) * difference
+
+
+def classify(columns: Columns, calibration: Calibration) -> Columns:
+    """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total."""
+    flags, primary, psf = columns["flags"].copy(), columns["is_primary"].copy(), calibration.psf
+    p_star = np.full(len(flags), np.nan)
+    if psf.trusted:
+        error = np.where(columns["flux_psf"] > 0, columns["spread_error"], np.nan)
+        first_scatter = PSF_ERROR if psf.stars else GIVEN_PSF_ERROR
+        centre, scatter = _stellar_locus(columns["spread"], error, first_scatter)
+        # A neighbour's model takes up some of a source's wings, or leaves it some of its own.
+        error = np.hypot(error * (1 + np.nan_to_num(columns["blendedness"])), scatter)
+        spread = _with_branches(columns, columns["spread"] - centre, error)
+        known = np.isfinite(spread + error)
+        p_star[known] = star_probability(spread[known], error[known], columns["snr"][known])
+        sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
+        sharp &= (flags & Flag.SATURATED == 0) & ~np.isin(columns["key"], columns["parent_key"])
+        flags[sharp] |= Flag.COSMIC_RAY
+        primary &= ~sharp
+    else:
+        flags |= Flag.NO_STARS
+    p_star[(flags & Flag.SATURATED > 0) & np.isnan(columns["sersic_radius"])] = 1
+
+    kinds = np.select(
+        [p_star <= UNDECIDED[0], p_star >= UNDECIDED[1]], ["galaxy", "star"], "unknown"
+    )
+    as_point = (p_star > 0.5) & ~np.isin(columns["key"], columns["parent_key"])
+    totals = {
+        f"{prefix}_total": np.where(as_point, columns[f"{prefix}_psf"], columns[f"{prefix}_total"])
+        for prefix in ("flux", "fluxerr")
+    }
+    return (
+        columns | totals | {"flags": flags, "is_primary": primary, "p_star": p_star, "class": kinds}
+    )

@@ -1,0 +1,46 @@
+"""Look, fit, subtract, and look again at what is left."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .detect import best_of_scales, find_peaks
+from .frame import Frame
+from .psf import Psf
+from .scene import Scene
+from .significance import Pyramid, Scale, View
+
+# How many scales each look uses. Bright sources swamp the wide filters until they are subtracted.
+# The count is fixed, so that what a source's neighbours are does not depend on the window.
+LOOKS = (1, 5, 5, 1)
+FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did
+PEDESTAL_TOLERANCE = 0.05  # in units of the noise
+FINAL_TOLERANCE = 0.02
+
+
+def find_sources(
+    frame: Frame,
+    psf: Psf,
+    scales: Sequence[Scale],
+    pair_margin: float,
+    device: Any,
+    looks: Sequence[int] = LOOKS,
+) -> Scene:
+    """Every source of a frame, fitted; the frame's residual is left without them."""
+    scene = Scene(frame, psf)
+    min_snr = scales[0].threshold - FIT_SLACK
+    for look, scale_count in enumerate(looks):
+        pyramid = Pyramid(frame.canvas, bridged=look == 0)
+        views = [View(pyramid, scale, device) for scale in scales[:scale_count]]
+        peaks = best_of_scales([find_peaks(view, index) for index, view in enumerate(views)])
+        scene.rest_on(views[0].pedestal, PEDESTAL_TOLERANCE)
+        scene.add(peaks, look, views[0].pedestal)
+        scene.settle()
+        scene.prune(min_snr, since_look=look)
+        scene.settle()
+        if look < len(looks) - 1:
+            scene.unpair(pair_margin, since_look=look - 1)
+    scene.rest_on(Pyramid(frame.canvas).pedestal(scales[0]), FINAL_TOLERANCE)
+    scene.settle()
+    return scene

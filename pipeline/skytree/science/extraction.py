@@ -1,0 +1,134 @@
+"""One chunk's whole story, from pixels to columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import maxtree_gpu
+
+from ..flags import Flag
+from ..pixels import Pixels, Window
+from .calibration import Calibration
+from .deblend import LOOKS, find_sources
+from .family import Family, find_family
+from .frame import Frame, prepare
+from .measure import Columns, measure
+from .model import FLUX, draw_all
+from .scene import Scene
+from .significance import FILTER_WIDTHS, Pyramid, View
+
+DIFFUSE_SCALE = 2
+BRIGHT_STAR = 8  # the bit of the mask image, beside those of `Frame.defects`
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The sources whose peaks lie in a core, and the core's pixels labelled by their `key`."""
+
+    columns: Columns
+    segmentation: np.ndarray
+    _frame: Frame
+    _core: Window
+    _calibration: Calibration
+    _saturated_keys: np.ndarray
+    _device: Any
+
+    def check_image(self, name: str) -> np.ndarray:
+        """The core's sky, noise, significance, residual, depth or mask."""
+        canvas, calibration = self._frame.canvas, self._calibration
+        inner, unit = self._core.within(self._frame.window).slices, calibration.detector.unit
+        if name == "mask":
+            stars = np.isin(self.segmentation, self._saturated_keys)
+            return self._frame.defects[inner] | np.uint8(BRIGHT_STAR) * stars
+        if name == "sky":
+            background = calibration.detector.background
+            return background.level + background.noise * background.sky.over(self._core)
+        weight = np.where(canvas.weight[inner] > 0, canvas.weight[inner], np.nan)
+        if name == "noise":
+            return unit / np.sqrt(weight)
+        if name == "depth":
+            return calibration.summary["depth"] / np.sqrt(weight)
+        if name == "residual":
+            return unit * np.where(weight > 0, canvas.residual[inner], np.nan)
+        scale = calibration.scales[0]
+        view = View(
+            Pyramid(canvas._replace(residual=canvas.image), bridged=True), scale, self._device
+        )
+        binned = maxtree_gpu.to_host(view.significance)
+        return binned.repeat(scale.binning, 0).repeat(scale.binning, 1)[inner]
+
+
+def extract(
+    pixels: Pixels,
+    window: Window,
+    core: Window,
+    calibration: Calibration,
+    *,
+    apertures: Sequence[float] = (),
+    device: Any = "auto",
+) -> Extraction:
+    """Find and measure the sources of `core`, given the pixels of the window around it."""
+    frame = prepare(pixels, window, calibration.detector)
+    scene = find_sources(
+        frame, calibration.psf, calibration.scales, calibration.pair_margin, device
+    )
+    family = find_family(scene, calibration.field)
+    columns, labels = _measure_family(scene, family, calibration, apertures)
+    columns |= _describe_branches(scene, family, calibration)
+    columns["flags"] |= family.flags | _detection_flags(scene)
+
+    key, primary = columns["key"], columns["is_primary"]
+    segmentation = np.append(0, key[primary])[labels[core.within(window).slices]]
+    owned = core.holds(scene.peaks["column"] + window.x0, scene.peaks["row"] + window.y0)
+    columns = {name: values[owned] for name, values in columns.items()}
+    saturated = key[scene.states["hole"] > 0]
+    return Extraction(columns, segmentation, frame, core, calibration, saturated, device)
+
+
+def _measure_family(
+    scene: Scene, family: Family, calibration: Calibration, apertures: Sequence[float]
+) -> tuple[Columns, np.ndarray]:
+    """Measure the parts, then the primary sources with their parts' light given back."""
+    part, models, states = family.parent >= 0, scene.models, scene.states
+    of_parts, _ = measure(scene.frame, models[part], states[part], calibration, apertures)
+    of_wholes, labels = measure(
+        scene.frame, models[~part], states[~part], calibration, apertures, models[part]
+    )
+    draw_all(models[part], scene.optics, -1.0, scene.canvas.residual)
+    order = np.argsort(np.argsort(part, stable=True))
+    columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
+
+    # The leftover within a parent's aperture held its nearer parts; this adds the others.
+    flux = models[part, FLUX] * calibration.detector.unit
+    family_flux = columns["flux_fixed"] + np.bincount(family.parent[part], flux, len(models))
+    has_parts = np.isin(np.arange(len(models)), family.parent)
+    columns["flux_total"] = np.where(has_parts, family_flux, columns["flux_total"])
+    return columns, labels
+
+
+def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -> Columns:
+    """Each source's identity, and what the tree said of it."""
+    peaks, window = scene.peaks, scene.frame.window
+    x, y = peaks["column"] + window.x0, peaks["row"] + window.y0
+    pixel = y * calibration.shape[1] + x
+    key = 1 + (pixel * len(LOOKS) + scene.look) * len(FILTER_WIDTHS) + peaks["scale"]
+    star_area = np.pi / 4 * (calibration.psf.fwhm_at(x, y) ** 2 + peaks["filter_fwhm"] ** 2)
+    return {
+        "key": key,
+        "parent_key": np.where(family.parent < 0, 0, key[family.parent]),
+        "is_primary": family.parent < 0,
+        **{name: peaks[name] for name in ("peak", "contrast", "filter_fwhm", "branch_area")},
+        "branch_ellipticity": np.hypot(peaks["e1"], peaks["e2"]),
+        # Later trees are of a residual, in which the neighbours' models have a say.
+        "area_ratio": np.where(scene.look == 0, peaks["half_area"] / star_area, np.nan),
+    }
+
+
+def _detection_flags(scene: Scene) -> np.ndarray:
+    diffuse = scene.peaks["scale"] >= DIFFUSE_SCALE
+    uncovered = (scene.look > 0) & (scene.peaks["scale"] == 0)
+    return (int(Flag.DIFFUSE) * diffuse + int(Flag.UNCOVERED) * uncovered).astype(np.int32)

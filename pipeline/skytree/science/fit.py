@@ -1,0 +1,339 @@
+"""Fit each source in turn to what the others leave, until nothing moves."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from maxtree_gpu.jit import inline, kernel
+
+from .model import (
+    E1,
+    E2,
+    EXTENDED,
+    FLUX,
+    FREE_ALL,
+    FREE_FLUX,
+    FREE_POINT,
+    LOG_INDEX,
+    LOG_RADIUS,
+    MAX_REACH,
+    MODEL_SIZE,
+    Optics,
+    X,
+    Y,
+    core_radius,
+    draw,
+    galaxy_matrix,
+    gaussian_reach,
+    major_variance,
+    mix,
+    psf_fwhm,
+)
+from .samples import VALUE, Canvas, gather
+from .significance import Pedestal
+from .solver import (
+    LEVEL,
+    PRIOR_LEVEL,
+    PRIOR_WEIGHT,
+    TYPICAL_LOG_INDEX,
+    Problem,
+    clip,
+    copy_model,
+    differentiate,
+    linearise,
+    newton_step,
+    solve,
+    variance,
+)
+
+# What a fit is told of a source, and what it reports, beside the model itself.
+STATE = np.dtype(
+    [
+        ("pedestal", "f8"),  # the residual's level over many PSF widths
+        ("relief", "f8"),  # how far its level close by stands out from that
+        ("hole", "f8"),  # the radius of a saturated core; such a source stays a point
+        ("sky", "f8"),
+        ("snr", "f8"),
+        ("fitted_at", "i8"),
+    ]
+)
+CELL = 8  # pixels to a cell of the map that says where models have changed
+NOTICEABLE = 1.0  # the fall in chi-squared that makes a small source's neighbours fit again
+NEGLIGIBLE = 0.1
+LARGE = 24.0  # a source fitted over a greater radius than this weighs its own sky
+SKY_ERROR = 0.015  # of the pedestal, in units of the noise
+PROBE_RADIUS = 0.5  # of the galaxy that `spread` holds against the PSF, in PSF widths
+LOOKS_EXTENDED, IS_EXTENDED = 1.8, 3.0  # sigmas of spread, and then a gain in chi-squared
+MIN_PAIR_SNR, MIN_PAIR_GAP = 10.0, 0.45  # closer than this many PSF widths, two stars are one
+
+
+@kernel(_nrt=False)
+def fit_radius(model: np.ndarray, hole: float, optics: Optics, problem: Problem) -> float:
+    radius = max(3.0 * core_radius(model), 2.5 * hole, 4.0)
+    for row in range(mix(model, optics, problem.mixture)):
+        radius = max(radius, gaussian_reach(model, problem.mixture[row], 0.3))
+    return min(radius, MAX_REACH)
+
+
+@kernel(_nrt=False)
+def restore(model: np.ndarray, optics: Optics, problem: Problem, count: int) -> None:
+    """Give the samples back a model's light."""
+    mixture = problem.mixture[: mix(model, optics, problem.mixture)]
+    differentiate(model, mixture, problem.samples, count, problem.slopes[:FREE_FLUX])
+    values, profile, flux = problem.samples[VALUE], problem.slopes[FLUX], np.float32(model[FLUX])
+    for i in range(count):
+        values[i] += flux * profile[i]
+
+
+@kernel(_nrt=False)
+def pose(
+    canvas: Canvas, model: np.ndarray, state: np.void, optics: Optics, problem: Problem
+) -> tuple[int, float]:
+    """Set up the fit of a drawn model: the samples hold its light and none of its neighbours'.
+
+    Returns their number and radius. `problem.start` is the model, placed among the samples.
+    """
+    radius = fit_radius(model, state["hole"], optics, problem)
+    x, y = round(model[X]), round(model[Y])
+    count = gather(canvas, x, y, radius, problem.samples)
+    start = problem.start
+    copy_model(model, start)
+    start[X], start[Y] = model[X] - x, model[Y] - y
+    restore(start, optics, problem, count)
+
+    # The pedestal under a large source may be its own light, so there the data decide.
+    large = clip(radius / LARGE - 0.7, 0.0, 1.0)
+    spread = SKY_ERROR + abs(state["relief"]) + large * (abs(state["pedestal"]) + SKY_ERROR)
+    problem.sky[PRIOR_LEVEL] = state["pedestal"] + (1 - large) * state["relief"]
+    problem.sky[PRIOR_WEIGHT] = spread**-2
+    problem.sky[LEVEL] = state["sky"]
+    return count, radius
+
+
+@kernel(_nrt=False)
+def spread(model: np.ndarray, optics: Optics, problem: Problem, count: int) -> tuple[float, float]:
+    """The flux that a small galaxy takes from a star when both are fitted here, and its error."""
+    both = problem.trial
+    for k in range(2):
+        copy_model(model, both[k])
+        both[k, FLUX], both[k, EXTENDED], both[k, E1], both[k, E2] = 0.0, k, 0.0, 0.0
+        both[k, LOG_RADIUS], both[k, LOG_INDEX] = math.log(PROBE_RADIUS * psf_fwhm(model)), 0.0
+    linearise(both, FREE_FLUX, problem.sky[LEVEL], optics, problem, count)
+    newton_step(problem, 3, 0.0)
+    taken = problem.step[1]
+    return taken, math.sqrt(variance(problem, 3, 1))
+
+
+@inline
+def freedom(model: np.ndarray) -> int:
+    return FREE_ALL if model[EXTENDED] else FREE_POINT
+
+
+@kernel(_nrt=False)
+def flux_and_error(
+    model: np.ndarray, optics: Optics, problem: Problem, count: int
+) -> tuple[float, float]:
+    """The best flux for this shape and place, with its sign, and its error."""
+    alone = problem.trial[:1]
+    copy_model(model, alone[0])
+    linearise(alone, FREE_FLUX, problem.sky[LEVEL], optics, problem, count)
+    newton_step(problem, 2, 0.0)
+    flux = model[FLUX] + problem.step[0]
+    return flux, math.sqrt(variance(problem, 2, 0))
+
+
+@kernel(_nrt=False)
+def fit_either_kind(
+    fitted: np.ndarray, point_only: bool, optics: Optics, problem: Problem, count: int
+) -> float:
+    """Leave in `fitted[0]` a point, or a galaxy if that is clearly better; return chi-squared."""
+    chi2 = solve(fitted[:1], freedom(fitted[0]), optics, problem, count)
+    if point_only:
+        return chi2
+    taken, error = spread(fitted[0], optics, problem, count)
+    if (taken > LOOKS_EXTENDED * error) == bool(fitted[0, EXTENDED]):
+        return chi2
+    other, sky = fitted[1], problem.sky[LEVEL]
+    copy_model(fitted[0], other)
+    other[EXTENDED] = 1 - other[EXTENDED]
+    other[LOG_RADIUS] = math.log(PROBE_RADIUS * psf_fwhm(other))
+    other[E1], other[E2], other[LOG_INDEX] = 0.0, 0.0, TYPICAL_LOG_INDEX
+    other_chi2 = solve(fitted[1:], freedom(other), optics, problem, count)
+    if other_chi2 + IS_EXTENDED * other[EXTENDED] < chi2 + IS_EXTENDED * fitted[0, EXTENDED]:
+        copy_model(other, fitted[0])
+        return other_chi2
+    problem.sky[LEVEL] = sky
+    return chi2
+
+
+@kernel
+def replace(
+    canvas: Canvas, model: np.ndarray, fitted: np.ndarray, optics: Optics, problem: Problem
+) -> None:
+    """Swap a drawn model for one fitted to the problem that `pose` made of it."""
+    x, y = model[X] - problem.start[X], model[Y] - problem.start[Y]
+    draw(model, optics, 1.0, canvas.residual)
+    copy_model(fitted, model)
+    model[X] += x
+    model[Y] += y
+    draw(model, optics, -1.0, canvas.residual)
+
+
+@kernel
+def refit(
+    canvas: Canvas, model: np.ndarray, state: np.void, optics: Optics, problem: Problem
+) -> tuple[float, float]:
+    """Fit one source, over more pixels as it grows. Returns the gain in chi-squared, and where."""
+    fitted = np.empty((2, MODEL_SIZE))
+    gained = radius = 0.0
+    for _ in range(6):
+        count, radius = pose(canvas, model, state, optics, problem)
+        copy_model(problem.start, fitted[0])
+        gain = linearise(fitted[:1], freedom(model), state["sky"], optics, problem, count)
+        gain -= fit_either_kind(fitted, state["hole"] > 0, optics, problem, count)
+        flux, error = flux_and_error(fitted[0], optics, problem, count)
+        state["sky"], state["snr"] = problem.sky[LEVEL], flux / error
+        if abs(gain) < NEGLIGIBLE and fitted[0, EXTENDED] == model[EXTENDED]:
+            break
+        gained += abs(gain)
+        replace(canvas, model, fitted[0], optics, problem)
+        if fit_radius(model, state["hole"], optics, problem) < 1.3 * radius:
+            break
+    return gained, radius
+
+
+@inline
+def cells_around(centre: float, radius: float, cells: int) -> range:
+    return range(max(int(centre - radius) // CELL, 0), min(int(centre + radius) // CELL + 1, cells))
+
+
+@kernel(_nrt=False)
+def disturb(model: np.ndarray, radius: float, changed_at: np.ndarray, clock: int) -> None:
+    for y in cells_around(model[Y], radius, changed_at.shape[0]):
+        for x in cells_around(model[X], radius, changed_at.shape[1]):
+            changed_at[y, x] = clock
+
+
+@inline
+def last_disturbed(model: np.ndarray, changed_at: np.ndarray) -> int:
+    radius, latest = core_radius(model), 1
+    for y in cells_around(model[Y], radius, changed_at.shape[0]):
+        for x in cells_around(model[X], radius, changed_at.shape[1]):
+            latest = max(latest, changed_at[y, x])
+    return latest
+
+
+@kernel
+def sweep(
+    canvas: Canvas,
+    models: np.ndarray,
+    states: np.ndarray,
+    order: np.ndarray,
+    changed_at: np.ndarray,
+    clock: int,
+    optics: Optics,
+    problem: Problem,
+) -> int:
+    """Refit the sources around which something has changed since their last fit."""
+    for i in order:
+        model, state = models[i], states[i]
+        if last_disturbed(model, changed_at) > state["fitted_at"]:
+            clock += 1
+            state["fitted_at"] = clock
+            gain, radius = refit(canvas, model, state, optics, problem)
+            if gain > NOTICEABLE * max(1.0, (radius / 12) ** 2):
+                disturb(model, 0.6 * radius, changed_at, clock)
+    return clock
+
+
+@kernel
+def seed(
+    canvas: Canvas, models: np.ndarray, states: np.ndarray, optics: Optics, problem: Problem
+) -> None:
+    """Give new models the flux that suits their first shape, and draw them."""
+    for i in range(len(models)):
+        model, guess = models[i], models[i, FLUX]
+        model[FLUX] = 0.0
+        count, _ = pose(canvas, model, states[i], optics, problem)
+        flux, _ = flux_and_error(problem.start, optics, problem, count)
+        model[FLUX] = flux if flux > guess / 4 else guess / 4
+        draw(model, optics, -1.0, canvas.residual)
+
+
+@kernel
+def unpair(
+    canvas: Canvas,
+    model: np.ndarray,
+    state: np.void,
+    margin: float,
+    optics: Optics,
+    problem: Problem,
+) -> bool:
+    """Where two stars fit better than this galaxy, keep the brighter; the tree finds the other."""
+    count, _ = pose(canvas, model, state, optics, problem)
+    pair = np.empty((2, MODEL_SIZE))
+    copy_model(problem.start, pair[0])
+    galaxy_chi2 = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
+    xx, xy, yy = galaxy_matrix(model)
+    angle = math.atan2(2 * xy, xx - yy) / 2
+    half_gap = max(0.8 * math.sqrt(major_variance(xx, xy, yy)), 0.2 * psf_fwhm(model))
+    for k in range(2):
+        copy_model(problem.start, pair[k])
+        pair[k, FLUX], pair[k, EXTENDED] = model[FLUX] / 2, 0.0
+        pair[k, X] += (2 * k - 1) * half_gap * math.cos(angle)
+        pair[k, Y] += (2 * k - 1) * half_gap * math.sin(angle)
+    pair_chi2 = solve(pair, FREE_POINT, optics, problem, count)
+    gap = math.sqrt((pair[0, X] - pair[1, X]) ** 2 + (pair[0, Y] - pair[1, Y]) ** 2)
+    is_pair = pair_chi2 + margin < galaxy_chi2 and gap > MIN_PAIR_GAP * psf_fwhm(model)
+    if is_pair:
+        replace(canvas, model, pair[int(pair[1, FLUX] > pair[0, FLUX])], optics, problem)
+        state["fitted_at"] = 0
+    return is_pair
+
+
+@kernel
+def worth(
+    canvas: Canvas,
+    guest: np.ndarray,
+    host: np.ndarray,
+    state: np.void,
+    optics: Optics,
+    problem: Problem,
+) -> float:
+    """How much chi-squared would rise if the host, whose state this is, took the guest's light."""
+    count, _ = pose(canvas, host, state, optics, problem)
+    fitted = np.empty((2, MODEL_SIZE))
+    copy_model(problem.start, fitted[0])
+    apart = linearise(fitted[:1], freedom(host), state["sky"], optics, problem, count)
+    copy_model(guest, fitted[1])
+    fitted[1, X] += problem.start[X] - host[X]
+    fitted[1, Y] += problem.start[Y] - host[Y]
+    restore(fitted[1], optics, problem, count)
+    return fit_either_kind(fitted, state["hole"] > 0, optics, problem, count) - apart
+
+
+@kernel
+def sweep_fluxes(
+    canvas: Canvas,
+    models: np.ndarray,
+    states: np.ndarray,
+    order: np.ndarray,
+    optics: Optics,
+    problem: Problem,
+) -> None:
+    """Refit each model's flux, and the sky under it, and nothing else."""
+    fitted = np.empty((1, MODEL_SIZE))
+    for i in order:
+        count, _ = pose(canvas, models[i], states[i], optics, problem)
+        copy_model(problem.start, fitted[0])
+        solve(fitted, FREE_FLUX, optics, problem, count)
+        states[i]["sky"] = problem.sky[LEVEL]
+        if fitted[0, FLUX] != models[i, FLUX]:
+            replace(canvas, models[i], fitted[0], optics, problem)
+
+
+def set_sky(states: np.ndarray, models: np.ndarray, pedestal: Pedestal) -> None:
+    states["pedestal"] = pedestal.level.at(models[:, X], models[:, Y])
+    states["relief"] = pedestal.relief.at(models[:, X], models[:, Y])

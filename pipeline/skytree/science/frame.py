@@ -1,0 +1,141 @@
+"""A window's pixels made ready: sky removed, scaled to the noise, and defects masked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from maxtree_gpu.jit import inline, kernel
+
+from ..pixels import Pixels, Window
+from .background import Background
+from .model import FWHM_PER_SIGMA
+from .samples import Canvas
+
+BLANK, SATURATED, COSMIC = 1, 2, 4  # the bits of `Frame.defects`
+NONLINEAR = 0.85  # the share of saturation above which a pixel is not trusted
+MAX_HOLE = 128  # the widest gap that is bridged, in pixels
+BRIGHT = 5.0  # in units of the noise
+TOO_SHARP = 0.6  # a cosmic ray's neighbours hold less than this share of what a star's would
+SHARPNESS_SIGMAS = 4.5
+
+
+@dataclass(frozen=True)
+class Detector:
+    """What turns a tile's pixels into a `Frame`.
+
+    unit: the noise that white pixels would need to match the tile's at the scale of the PSF.
+    gain: electrons per image unit.
+    sharpest: the least FWHM, in pixels, that light from the sky can have.
+    """
+
+    background: Background
+    unit: float
+    gain: float | None
+    saturation: float | None
+    sharpest: float | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A window on its way through the science. A bad pixel has no weight, and a guessed value."""
+
+    window: Window
+    canvas: Canvas
+    defects: np.ndarray
+
+
+@inline
+def _is_sharp(image: np.ndarray, weight: np.ndarray, x: int, y: int, falloff: float) -> bool:
+    for dx, dy in ((1, 0), (0, 1), (1, 1), (1, -1)):
+        if weight[y - dy, x - dx] > 0 and weight[y + dy, x + dx] > 0:
+            ratio = falloff ** (dx * dx + dy * dy)
+            expected, sides = (
+                ratio * image[y, x],
+                (image[y - dy, x - dx] + image[y + dy, x + dx]) / 2,
+            )
+            noise = math.sqrt((ratio**2 + 0.5) / weight[y, x])
+            if sides < TOO_SHARP * expected and expected - sides > SHARPNESS_SIGMAS * noise:
+                return True
+    return False
+
+
+@kernel
+def _mark_cosmic_rays(
+    image: np.ndarray, weight: np.ndarray, falloff: float, defects: np.ndarray
+) -> None:
+    """Mark pixels that stand further above their neighbours than the PSF allows."""
+    for y in range(1, image.shape[0] - 1):
+        for x in range(1, image.shape[1] - 1):
+            if image[y, x] * abs(image[y, x]) * weight[y, x] > BRIGHT**2 and _is_sharp(
+                image, weight, x, y, falloff
+            ):
+                for row in range(y - 1, y + 2):
+                    for column in range(x - 1, x + 2):
+                        if image[row, column] * math.sqrt(weight[row, column]) > 2:
+                            defects[row, column] |= COSMIC
+
+
+@inline
+def _bridge(values: np.ndarray, defects: np.ndarray, at: int) -> float:
+    """A guess at a bad pixel from the two ends of its gap along one line; inf if it has none."""
+    low = high = at
+    while defects[low] and low > max(at - MAX_HOLE, 0):
+        low -= 1
+    while defects[high] and high < min(at + MAX_HOLE, len(values) - 1):
+        high += 1
+    if defects[low] or defects[high]:
+        return np.inf
+    rim = min(values[low], values[high])
+    # A dome over a star's lost core leaves it one peak, in the middle.
+    return rim * (1 + (at - low) * (high - at) / (high - low)) if rim > BRIGHT else min(rim, 0.0)
+
+
+@kernel
+def _fill_holes(image: np.ndarray, weight: np.ndarray, defects: np.ndarray) -> None:
+    """Take the weight from bad pixels, and bridge those that lie inside a bright source."""
+    for y in range(image.shape[0]):
+        skip_to = 0
+        for x in range(image.shape[1]):
+            if defects[y, x]:
+                image[y, x] = weight[y, x] = 0
+                across = _bridge(image[y], defects[y], x) if x >= skip_to else np.inf
+                if across == np.inf and x >= skip_to:  # a blank region, not a hole
+                    skip_to = x + 1
+                    while skip_to < image.shape[1] and defects[y, skip_to]:
+                        skip_to += 1
+                if 0 < across < np.inf:
+                    image[y, x] = max(min(across, _bridge(image[:, x], defects[:, x], y)), 0)
+
+
+def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
+    background = detector.background
+    with np.errstate(over="ignore", invalid="ignore"):
+        image = np.subtract(pixels.data, background.level)
+        image /= background.noise
+        image = image.astype(np.float32, copy=False)
+        image -= background.sky.over(window)
+        image *= background.noise / detector.unit
+        if pixels.weight is None:
+            weight = np.ones(window.shape, np.float32)
+        else:
+            weight = pixels.weight / np.float32(1 / background.weight_scale)
+    if background.noise_map is not None:
+        weight /= background.noise_map.over(window) ** 2
+
+    defects = (~(np.isfinite(image) & np.isfinite(weight) & (weight > 0))).view(np.uint8)
+    if pixels.saturated is not None:
+        defects[pixels.saturated] |= SATURATED
+    if detector.saturation is not None and detector.saturation > background.level:
+        limit = background.level + NONLINEAR * (detector.saturation - background.level)
+        defects[pixels.data >= limit] |= SATURATED
+    if detector.sharpest is not None:
+        weight[defects > 0] = 0
+        falloff = math.exp(-0.5 * (FWHM_PER_SIGMA / detector.sharpest) ** 2)
+        _mark_cosmic_rays(image, weight, falloff, defects)
+    _fill_holes(image, weight, defects)
+
+    inverse_gain = 0.0 if detector.gain is None else 1 / (detector.gain * detector.unit)
+    return Frame(window, Canvas(image, image.copy(), weight, inverse_gain), defects)

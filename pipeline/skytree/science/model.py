@@ -1,0 +1,229 @@
+"""A source's model: the PSF, or a Sérsic profile blurred by it, as a short sum of Gaussians."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from maxtree_gpu.jit import inline, kernel
+
+from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
+
+# A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
+FLUX, X, Y, LOG_RADIUS, E1, E2, LOG_INDEX, EXTENDED, PSF_XX, PSF_XY, PSF_YY = range(11)
+MODEL_SIZE = 11
+FREE_FLUX, FREE_POINT, FREE_ALL = 1, 3, 7
+
+# A mixture has a row for each Gaussian: its share of the light, how many times its covariance
+# holds the galaxy's and the PSF's, and the slopes of those three against the log of the index.
+SHARE, GALAXY_PART, PSF_PART, SHARE_SLOPE, GALAXY_SLOPE, PSF_SLOPE = range(6)
+MIXTURE_SHAPE = (24, 6)
+
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
+MERGE_RATIO = 2.5  # Gaussians whose variances are this close merge; it costs under 1% of the peak
+MAX_REACH = 512.0  # pixels
+FAINTEST_DRAWN = 0.02  # in units of the noise
+BATCH = 2048  # pixels drawn at a time: few enough for the L1 cache, enough to fill the vector units
+
+
+class Optics(NamedTuple):
+    """The radial profiles of the PSF and of galaxies: shares of light, and relative variances."""
+
+    psf_shares: np.ndarray
+    psf_variances: np.ndarray
+    sersic_shares: np.ndarray
+    sersic_variances: np.ndarray
+
+
+@inline
+def gaussian(distance_squared: np.float32) -> np.float32:
+    """exp(-distance_squared / 2) to 1 part in 10⁴ of its peak, in a form that vectorises."""
+    t = min(distance_squared, np.float32(40)) * np.float32(1 / 64)
+    value = np.float32(1) - t * (np.float32(1) - t * (np.float32(0.5) - t * np.float32(0.16)))
+    for _ in range(5):
+        value *= value
+    return value if distance_squared < np.float32(40) else np.float32(0)
+
+
+@inline
+def galaxy_matrix(model: np.ndarray) -> tuple[float, float, float]:
+    """xx, xy and yy of the half-light ellipse before the PSF blurs it."""
+    size = math.exp(2 * model[LOG_RADIUS]) * model[EXTENDED]
+    mean = math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2)
+    return size * (mean + model[E1]), size * model[E2], size * (mean - model[E1])
+
+
+@inline
+def major_variance(xx: float, xy: float, yy: float) -> float:
+    return (xx + yy) / 2 + math.sqrt((xx - yy) ** 2 / 4 + xy**2)
+
+
+@inline
+def psf_fwhm(model: np.ndarray) -> float:
+    return FWHM_PER_SIGMA * math.sqrt((model[PSF_XX] + model[PSF_YY]) / 2)
+
+
+@inline
+def core_radius(model: np.ndarray) -> float:
+    """About the half-light radius along the major axis, as seen."""
+    xx, xy, yy = galaxy_matrix(model)
+    return math.sqrt(major_variance(xx, xy, yy) + (0.6 * psf_fwhm(model)) ** 2)
+
+
+@inline
+def covariance(model: np.ndarray, row: np.ndarray) -> tuple[float, float, float]:
+    """xx, xy and yy of one row of the model's mixture."""
+    xx, xy, yy = galaxy_matrix(model)
+    return (
+        row[GALAXY_PART] * xx + row[PSF_PART] * model[PSF_XX],
+        row[GALAXY_PART] * xy + row[PSF_PART] * model[PSF_XY],
+        row[GALAXY_PART] * yy + row[PSF_PART] * model[PSF_YY],
+    )
+
+
+@inline
+def precision(xx: float, xy: float, yy: float) -> tuple[np.float32, np.float32, np.float32, float]:
+    """A Gaussian's inverse covariance, and its height for unit flux."""
+    inverse = 1 / (xx * yy - xy * xy)
+    height = math.sqrt(inverse) / (2 * math.pi)
+    return np.float32(yy * inverse), np.float32(-xy * inverse), np.float32(xx * inverse), height
+
+
+@kernel(_nrt=False)
+def mix(model: np.ndarray, optics: Optics, mixture: np.ndarray) -> int:
+    """Fill `mixture` with the model's Gaussians, narrowest first, and return their number."""
+    for row in range(len(mixture)):
+        for column in range(MIXTURE_SHAPE[1]):
+            mixture[row, column] = 0.0
+    if not model[EXTENDED]:
+        for row in range(len(optics.psf_shares)):
+            mixture[row, SHARE] = optics.psf_shares[row]
+            mixture[row, PSF_PART] = optics.psf_variances[row]
+        return len(optics.psf_shares)
+
+    spacing = (MAX_LOG_INDEX - MIN_LOG_INDEX) / (len(optics.sersic_shares) - 1)
+    place = (model[LOG_INDEX] - MIN_LOG_INDEX) / spacing
+    below = min(int(place), len(optics.sersic_shares) - 2)
+    xx, _, yy = galaxy_matrix(model)
+    galaxy_size = (xx + yy) / (model[PSF_XX] + model[PSF_YY])
+    for j in range(len(optics.psf_shares)):
+        row, limit = 0, optics.psf_variances[0] * MERGE_RATIO
+        for i in range(len(optics.sersic_variances)):
+            galaxy, psf = optics.sersic_variances[i], optics.psf_variances[j]
+            while galaxy * galaxy_size + psf > limit and row < len(mixture) - 1:
+                row, limit = row + 1, limit * MERGE_RATIO
+            step = optics.sersic_shares[below + 1, i] - optics.sersic_shares[below, i]
+            share = optics.psf_shares[j] * (optics.sersic_shares[below, i] + (place - below) * step)
+            slope = optics.psf_shares[j] * step / spacing
+            mixture[row, SHARE] += share
+            mixture[row, GALAXY_PART] += share * galaxy
+            mixture[row, PSF_PART] += share * psf
+            mixture[row, SHARE_SLOPE] += slope
+            mixture[row, GALAXY_SLOPE] += slope * galaxy
+            mixture[row, PSF_SLOPE] += slope * psf
+
+    count = 0
+    for row in range(len(mixture)):
+        share, slope = mixture[row, SHARE], mixture[row, SHARE_SLOPE]
+        if share > 1e-4:
+            galaxy, psf = mixture[row, GALAXY_PART] / share, mixture[row, PSF_PART] / share
+            mixture[count, GALAXY_SLOPE] = (mixture[row, GALAXY_SLOPE] - slope * galaxy) / share
+            mixture[count, PSF_SLOPE] = (mixture[row, PSF_SLOPE] - slope * psf) / share
+            mixture[count, SHARE], mixture[count, SHARE_SLOPE] = share, slope
+            mixture[count, GALAXY_PART], mixture[count, PSF_PART] = galaxy, psf
+            count += 1
+    return count
+
+
+@inline
+def gaussian_reach(model: np.ndarray, row: np.ndarray, level: float) -> float:
+    xx, xy, yy = covariance(model, row)
+    height = abs(model[FLUX]) * row[SHARE] * precision(xx, xy, yy)[3]
+    return math.sqrt(2 * major_variance(xx, xy, yy) * math.log(max(height / level, 1.0)))
+
+
+@kernel(_nrt=False)
+def reach(model: np.ndarray, mixture: np.ndarray, level: float) -> float:
+    """How far the model stays above `level`; never less than holds most of its light."""
+    radius = 3.2 * core_radius(model)
+    for row in range(len(mixture)):
+        radius = max(radius, gaussian_reach(model, mixture[row], level))
+    return min(radius, MAX_REACH)
+
+
+@inline
+def drawn_level(model: np.ndarray) -> float:
+    """A wide filter sees a fainter step than a narrow one, so large models are drawn deeper."""
+    return FAINTEST_DRAWN / max(1.0, math.sqrt(core_radius(model) / 4))
+
+
+@inline
+def brightness(model: np.ndarray, mixture: np.ndarray, x: float, y: float) -> float:
+    """The model's value at one point."""
+    dx, dy, total = x - model[X], y - model[Y], 0.0
+    for row in range(len(mixture)):
+        xx, xy, yy = covariance(model, mixture[row])
+        a, b, c, height = precision(xx, xy, yy)
+        distance = np.float32(a * dx * dx + 2 * b * dx * dy + c * dy * dy)
+        total += mixture[row, SHARE] * height * gaussian(distance)
+    return model[FLUX] * total
+
+
+@kernel(fastmath=True, _nrt=False)
+def add_gaussian(
+    model: np.ndarray, row: np.ndarray, flux: float, dx: np.ndarray, dy: np.ndarray, out: np.ndarray
+) -> None:
+    xx, xy, yy = covariance(model, row)
+    a, b, c, height = precision(xx, xy, yy)
+    peak = np.float32(flux * row[SHARE] * height)
+    for i in range(len(out)):
+        out[i] += peak * gaussian(dx[i] * (a * dx[i] + (b + b) * dy[i]) + c * dy[i] * dy[i])
+
+
+@kernel(fastmath=True)
+def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> None:
+    """Add `sign` times the model to the image."""
+    mixture = np.empty(MIXTURE_SHAPE)
+    mixture = mixture[: mix(model, optics, mixture)]
+    level = drawn_level(model)
+    radius = reach(model, mixture, level)
+    x0, x1 = max(int(model[X] - radius), 0), min(int(model[X] + radius) + 2, image.shape[1])
+    y0, y1 = max(int(model[Y] - radius), 0), min(int(model[Y] + radius) + 2, image.shape[0])
+    if x1 <= x0:
+        return
+    width = x1 - x0
+    dx, dy = np.empty(BATCH, np.float32), np.empty(BATCH, np.float32)
+    values = np.empty(BATCH, np.float32)
+    for top in range(y0, y1, BATCH // width):
+        rows = min(BATCH // width, y1 - top)
+        for y in range(rows):
+            across, down, zeroed = dx[y * width :], dy[y * width :], values[y * width :]
+            left, here = np.float32(x0 - model[X]), np.float32(top + y - model[Y])
+            for x in range(width):
+                across[x], down[x], zeroed[x] = left + np.float32(x), here, 0
+        gap = max(top - model[Y], model[Y] - (top + rows - 1))
+        for row in range(len(mixture)):
+            if gap < 32 or gap < gaussian_reach(model, mixture[row], level / 16):
+                add_gaussian(
+                    model, mixture[row], sign * model[FLUX], dx, dy, values[: rows * width]
+                )
+        for y in range(rows):
+            line, drawn = image[top + y, x0:x1], values[y * width :]
+            for x in range(width):
+                line[x] += drawn[x]
+
+
+def draw_all(models: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> None:
+    """Add `sign` times each of the models to the image."""
+    for model in models:
+        draw(model, optics, sign, image)
+
+
+@kernel
+def core_radii(models: np.ndarray) -> np.ndarray:
+    radii = np.empty(len(models))
+    for i in range(len(models)):
+        radii[i] = core_radius(models[i])
+    return radii

@@ -1,0 +1,184 @@
+"""The models of a frame's sources, kept in step with the residual that they leave."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from . import fit
+from .detect import PEAK
+from .frame import SATURATED, Frame
+from .model import (
+    E1,
+    E2,
+    EXTENDED,
+    FLUX,
+    LOG_RADIUS,
+    MODEL_SIZE,
+    X,
+    Y,
+    core_radii,
+    draw_all,
+)
+from .psf import Psf
+from .significance import Pedestal
+from .solver import new_problem
+
+SWEEPS = 6  # most sources settle in one; the rest are for blends, which pass light to and fro
+LARGE_SWEEPS = 2
+MAX_PAIR_RADIUS = 1.3  # of a model that may be two stars, in PSF widths
+MIN_PAIR_ELLIPTICITY = 0.12
+SURE = 40.0  # a source of this signal-to-noise ratio is not some other source's leftover
+
+
+class Scene:
+    """Sources in the frame's pixels: `peaks` as found in look `look`, and `models` as fitted."""
+
+    def __init__(self, frame: Frame, psf: Psf) -> None:
+        self.frame, self.psf, self.canvas = frame, psf, frame.canvas
+        self.optics, self.problem = psf.optics, new_problem()
+        self.peaks = np.zeros(0, PEAK)
+        self.look = np.zeros(0, np.int64)
+        self.models = np.zeros((0, MODEL_SIZE))
+        self.states = np.zeros(0, fit.STATE)
+        height, width = frame.window.shape
+        self._changed_at = np.zeros((height // fit.CELL + 1, width // fit.CELL + 1), np.int64)
+        self._clock = 1
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    @property
+    def points(self) -> np.ndarray:
+        return self.models[:, [X, Y]]
+
+    def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal) -> None:
+        """Start a model at each peak, as large as its branch says."""
+        peaks, holes = self._one_per_saturated_core(peaks[np.argsort(-peaks["peak"], stable=True)])
+        window = self.frame.window
+        models = self.psf.point_models(peaks["x"] + window.x0, peaks["y"] + window.y0)
+        models[:, X], models[:, Y] = peaks["x"], peaks["y"]
+        fwhm = self.psf.fwhm_at(peaks["x"] + window.x0, peaks["y"] + window.y0)
+        seen = np.where(peaks["scale"] > 0, 2, 1) * peaks["filter_fwhm"] ** 2
+        own = np.fmin(4 / np.pi * peaks["half_area"], 4 * seen) - peaks["filter_fwhm"] ** 2
+        own = np.where(np.isnan(peaks["half_area"]), seen - peaks["filter_fwhm"] ** 2, own)
+        excess = np.maximum(own - fwhm**2, 0.1 * fwhm**2)
+        models[:, EXTENDED] = ((excess > fwhm**2) | (peaks["scale"] > 0)) & (holes == 0)
+        models[:, LOG_RADIUS] = np.log(0.6 * np.sqrt(excess))
+        models[:, E1], models[:, E2] = peaks["e1"], peaks["e2"]
+        models[:, FLUX] = np.minimum(peaks["contrast"], SURE) * 1.5 * peaks["filter_fwhm"]
+        states = np.zeros(len(peaks), fit.STATE)
+        states["hole"] = holes
+        fit.set_sky(states, models, pedestal)
+        states["sky"] = states["pedestal"] + states["relief"]
+        fit.seed(self.canvas, models, states, self.optics, self.problem)
+
+        self.peaks = np.concatenate([self.peaks, peaks])
+        self.look = np.concatenate([self.look, np.full(len(peaks), look)])
+        self.models = np.concatenate([self.models, models])
+        self.states = np.concatenate([self.states, states])
+        self._disturb(models)
+
+    def rest_on(self, pedestal: Pedestal, tolerance: float) -> None:
+        """Take a new pedestal, and mark for refitting the sources whose own has moved."""
+        states = self.states.copy()
+        fit.set_sky(states, self.models, pedestal)
+        shift = sum(abs(states[name] - self.states[name]) for name in ("pedestal", "relief"))
+        states["fitted_at"] = 0
+        self.states = np.where(shift >= tolerance, states, self.states)
+
+    def settle(self) -> None:
+        """Fit the sources, brightest first, until none is disturbed by its neighbours."""
+        for sweep in range(SWEEPS):
+            order = np.argsort(-self.models[:, FLUX], stable=True)
+            if sweep >= LARGE_SWEEPS:
+                order = order[core_radii(self.models)[order] < fit.LARGE / 2]
+            self._clock = fit.sweep(
+                self.canvas,
+                self.models,
+                self.states,
+                order,
+                self._changed_at,
+                self._clock,
+                self.optics,
+                self.problem,
+            )
+
+    def prune(self, min_snr: float, since_look: int) -> None:
+        """Drop the sources that the fit does not need."""
+        height, width = self.frame.window.shape
+        x, y = self.points.T
+        inside = (abs(x - (width - 1) / 2) < width / 2 + 2) & (
+            abs(y - (height - 1) / 2) < height / 2 + 2
+        )
+        self._drop(~(inside & (self.states["snr"] >= min_snr)))
+
+        redundant, taken = np.zeros(len(self), bool), np.zeros(len(self), bool)
+        for guest, host in zip(*self._overlaps(), strict=True):
+            if max(self.look[guest], self.look[host]) < since_look or taken[guest] or taken[host]:
+                continue
+            models = self.models[guest], self.models[host]
+            gain = fit.worth(self.canvas, *models, self.states[host], self.optics, self.problem)
+            if gain < min_snr**2:
+                redundant[guest] = taken[guest] = taken[host] = True
+        self._drop(redundant)
+
+    def unpair(self, margin: float, since_look: int) -> None:
+        """Uncover the fainter star of each close pair that has been fitted as a galaxy."""
+        models = self.models
+        suspects = (
+            (models[:, EXTENDED] > 0)
+            & (self.look >= since_look)
+            & (self.states["snr"] > fit.MIN_PAIR_SNR)
+            & (np.hypot(models[:, E1], models[:, E2]) > MIN_PAIR_ELLIPTICITY)
+            & (np.exp(models[:, LOG_RADIUS]) < MAX_PAIR_RADIUS * self.psf.fwhm)
+        )
+        for i in np.flatnonzero(suspects):
+            fit.unpair(self.canvas, models[i], self.states[i], margin, self.optics, self.problem)
+
+    def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a doubtful source and a stronger one whose cores touch, weakest first."""
+        snr, radii, points = self.states["snr"], core_radii(self.models), self.points
+        if len(self) < 2:
+            return np.zeros(0, int), np.zeros(0, int)
+        distance, host = KDTree(points).query(points, k=[2, 3][: len(self) - 1])
+        guest = np.broadcast_to(np.arange(len(self))[:, None], host.shape)
+        touching = distance < np.minimum(radii[guest] + radii[host], 2 * radii[host])
+        doubtful = (snr[guest] < snr[host]) & ((snr[guest] < SURE) | (distance < radii[host]))
+        chosen = touching & doubtful & (radii[host] < fit.LARGE / 2)
+        order = np.argsort(snr[guest[chosen]], stable=True)
+        return guest[chosen][order], host[chosen][order]
+
+    def _drop(self, unwanted: np.ndarray) -> None:
+        draw_all(self.models[unwanted], self.optics, 1.0, self.canvas.residual)
+        self._disturb(self.models[unwanted])
+        self.peaks, self.look = self.peaks[~unwanted], self.look[~unwanted]
+        self.models, self.states = self.models[~unwanted], self.states[~unwanted]
+
+    def _disturb(self, models: np.ndarray) -> None:
+        self._clock += 1
+        for model, radius in zip(models, core_radii(models), strict=True):
+            fit.disturb(model, 2 * radius, self._changed_at, self._clock)
+
+    def _one_per_saturated_core(self, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The peaks less any more on a saturated core's bleed trail, and each one's core radius."""
+        defects = self.frame.defects
+        holes, keep = np.zeros(len(peaks)), np.ones(len(peaks), bool)
+        suspects = np.flatnonzero(defects[peaks["row"], peaks["column"]] & SATURATED)
+        if len(self):
+            keep[suspects] = False
+            return peaks[keep], holes[keep]
+        for i in suspects:
+            if keep[i]:
+                y, x = peaks["row"][i], peaks["column"][i]
+                y0, x0 = max(y - 128, 0), max(x - 128, 0)
+                labels, _ = ndimage.label(defects[y0 : y + 128, x0 : x + 128] & SATURATED)
+                core = labels == labels[y - y0, x - x0]
+                holes[i] = max(min(core[y - y0].sum(), core[:, x - x0].sum()) / 2, 1)
+                rows, columns = peaks["row"][suspects] - y0, peaks["column"][suspects] - x0
+                same = ndimage.map_coordinates(core.view("u1"), [rows, columns], order=0) > 0
+                # Another star on the same trail has its own wings, and so a deep saddle.
+                alone = peaks["contrast"][suspects] > 0.7 * peaks["peak"][suspects]
+                keep[suspects[same & ~alone & (suspects > i)]] = False
+        return peaks[keep], holes[keep]

@@ -1,0 +1,76 @@
+"""A source alone: its own model plus the residual, so that no neighbour's light is in it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from maxtree_gpu.jit import inline, kernel
+
+from .model import MIXTURE_SHAPE, Optics, X, Y, brightness, draw, mix, reach
+from .samples import Canvas
+
+ISOPHOTE = 0.5  # the edge of a segment, in units of the noise; at most half the source's peak
+CLEAR_LIGHT = 3.0  # a pixel this bright belongs to a segment even where the model misses it
+
+
+class Stamp(NamedTuple):
+    """A square around a source. The model stands in for bad pixels and those beyond the edge."""
+
+    x0: int
+    y0: int
+    light: np.ndarray
+    own: np.ndarray
+    variance: np.ndarray  # of the sky; zero where the model stands in
+
+
+@kernel(fastmath=True)
+def cut_out(canvas: Canvas, model: np.ndarray, sky: float, radius: float, optics: Optics) -> Stamp:
+    half = int(radius) + 2
+    x0, y0, side = round(model[X]) - half, round(model[Y]) - half, 2 * half + 1
+    placed = model.copy()
+    placed[X] -= x0
+    placed[Y] -= y0
+    own, variance = np.zeros((side, side), np.float32), np.zeros((side, side), np.float32)
+    draw(placed, optics, 1.0, own)
+    light = own.copy()
+    left, right = max(-x0, 0), min(canvas.image.shape[1] - x0, side)
+    for y in range(max(-y0, 0), min(canvas.image.shape[0] - y0, side)):
+        residual, weight = canvas.residual[y0 + y, x0 + left :], canvas.weight[y0 + y, x0 + left :]
+        lights, variances = light[y, left:], variance[y, left:]
+        for x in range(right - left):
+            good = weight[x] > 0
+            lights[x] += residual[x] - np.float32(sky) if good else np.float32(0)
+            variances[x] = np.float32(1) / weight[x] if good else np.float32(0)
+    return Stamp(x0, y0, light, own, variance)
+
+
+@inline
+def isophote(model: np.ndarray, mixture: np.ndarray) -> float:
+    return min(ISOPHOTE, abs(brightness(model, mixture, model[X], model[Y])) / 2)
+
+
+@inline
+def segment_reach(model: np.ndarray, mixture: np.ndarray) -> float:
+    return reach(model, mixture, isophote(model, mixture) / 4)
+
+
+@kernel
+def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, optics: Optics) -> np.ndarray:
+    """At each pixel, 1 + the index of the brightest model whose isophote holds it, or 0."""
+    height, width = canvas.image.shape
+    labels, best = np.zeros((height, width), np.int32), np.zeros((height, width), np.float32)
+    room = np.empty(MIXTURE_SHAPE)
+    for i in range(len(models)):
+        mixture = room[: mix(models[i], optics, room)]
+        level = isophote(models[i], mixture)
+        stamp = cut_out(canvas, models[i], skies[i], segment_reach(models[i], mixture), optics)
+        side = len(stamp.own)
+        for y in range(max(-stamp.y0, 0), min(height - stamp.y0, side)):
+            for x in range(max(-stamp.x0, 0), min(width - stamp.x0, side)):
+                own, at = stamp.own[y, x], (stamp.y0 + y, stamp.x0 + x)
+                lit = own > level / 4 and stamp.light[y, x] > CLEAR_LIGHT
+                if (own > level or lit) and own > best[at]:
+                    labels[at], best[at] = i + 1, own
+    return labels
