@@ -94,8 +94,9 @@ def catalog_columns(apertures: Sequence[object]) -> tuple[Column, ...]:
     """Every column of a catalog with apertures of these radii, in order."""
     from skytree import science  # which declares its own columns with the class above
 
-    fluxes = dict(science.FLUXES)
-    for number, radius in enumerate(apertures, start=1):
-        fluxes[f"aper{number}"] = f"Flux in a circle of radius {radius}"
-    photometry = (column for item in fluxes.items() for column in flux_columns(*item))
+    photometry = [column for item in science.FLUXES.items() for column in flux_columns(*item)]
+    for n, radius in enumerate(apertures, start=1):
+        photometry += flux_columns(f"aper{n}", f"Flux in a circle of radius {radius}")
+        correction = f"Factor from a star's flux_aper{n} to its whole flux"
+        photometry.append(Column(f"apcor{n}", "", correction, "f4"))
     return (*IDENTITY, *SKY, *science.COLUMNS, *photometry, ZEROPOINT)
