@@ -185,7 +185,7 @@ def _tiles(
     for item in tiles.value if isinstance(tiles.value, list) else [tiles]:
         if isinstance(item.value, str) and is_tile_list(item.value):
             path = PATH.read(item.holding(item.value.removeprefix("@")), "tiles")
-            entries += read_tile_list(path, list(_kinds(ImageSettings)))
+            entries += read_tile_list(path)
         elif item.value is not None:
             entries.append(item)
     if not entries:

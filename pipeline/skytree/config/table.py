@@ -13,7 +13,8 @@ from typing import Any
 
 from skytree.errors import SkytreeError
 
-DELIMITERS = ",;\t| "
+DELIMITERS = "\t;,| "  # the first that the headings hold
+LONGEST_HEADER = 100_000
 MAX_TITLE_LINES = 100
 
 
@@ -32,24 +33,21 @@ def column_key(heading: str) -> str:
     return re.sub(r"[\W_]+", "_", heading).strip("_")
 
 
-def parse_table(text: str, path: Path, is_header: Callable[[set[str]], bool]) -> TextTable | None:
-    """The table under the first line whose column keys satisfy `is_header`, if there is one."""
+def parse_table(
+    text: str, path: Path, is_header: Callable[[list[str], str], bool]
+) -> TextTable | None:
+    """The table under the first line whose cells and delimiter satisfy `is_header`, if any."""
     lines = text.split("\n", MAX_TITLE_LINES)
-    for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
-        try:
-            for delimiter in DELIMITERS:
-                columns = _cells(next(_reader(line.lstrip("# "), delimiter), []))
-                # A sentence that holds a column's name is no header.
-                prose = delimiter == " " and not all(
-                    re.fullmatch(r"[\w()\[\]]*", c) for c in columns
-                )
-                if not prose and is_header(set(map(column_key, columns))):
-                    body = "\n".join(lines[number:])
-                    return TextTable(
-                        columns, _rows(body, number, columns, delimiter, path), delimiter
-                    )
-        except csv.Error as error:
-            raise SkytreeError(f"{path}: not a readable table ({error})") from None
+    try:
+        for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
+            heading = line.lstrip("# ")[:LONGEST_HEADER]
+            delimiter = next((mark for mark in DELIMITERS if mark in heading.strip(" ")), ",")
+            columns = _cells(next(_reader(heading, delimiter), []))
+            if is_header(columns, delimiter):
+                body = "\n".join(lines[number:])
+                return TextTable(columns, _rows(body, number, columns, delimiter, path), delimiter)
+    except csv.Error as error:
+        raise SkytreeError(f"{path}: not a readable table ({error})") from None
     return None
 
 

@@ -1,10 +1,15 @@
-"""The commented config and the reference page, both made from the keys' declarations."""
+"""The commented config and the reference page, both made from the keys' declarations.
+
+`python -m skytree.config.template docs/config.md` rewrites that page's tables.
+"""
 
 from __future__ import annotations
 
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -13,6 +18,7 @@ from skytree.config.load import plain_value
 from skytree.config.schema import SECTIONS, Config, ImageSettings
 
 WIDTH = 100
+FIRST_HEADING = "### Top level"
 PER_TILE_ONLY = ("image", "name")
 ALL_SECTIONS = {"": Config, "input": ImageSettings, **SECTIONS}
 
@@ -53,9 +59,9 @@ def comment(text: str, indent: int = 0) -> list[str]:
 
 def reference_tables() -> str:
     """Every key, as the Markdown tables of docs/config.md."""
-    lines = []
+    lines: list[str] = []
     for name, section in ALL_SECTIONS.items():
-        lines += [f"### `{name}`", "", str(section.__doc__)] if name else ["### Top level"]
+        lines += [f"### `{name}`", "", str(section.__doc__)] if name else [FIRST_HEADING]
         lines += ["", "| Key | Meaning | Value | Default |", "|---|---|---|---|"]
         for key in _keys(section):
             default = (
@@ -89,3 +95,9 @@ def _spelt(value: Any) -> str:
         [plain_value(value)], default_flow_style=True, allow_unicode=True, width=10**9
     )
     return text.strip()[1:-1]
+
+
+if __name__ == "__main__":
+    page = Path(sys.argv[1])
+    prose = page.read_text(encoding="utf-8").partition(FIRST_HEADING)[0]
+    page.write_text(prose + reference_tables(), encoding="utf-8")

@@ -148,7 +148,10 @@ def _path(node: Node) -> Path:
     if "\\" in text and not os.path.lexists(node.folder / text):
         text = text.replace("\\", "/")  # written on Windows
     # Unlike Path's, this expanduser leaves "~nobody" alone rather than raise.
-    return (node.folder / os.path.expanduser(text)).absolute()  # noqa: PTH111
+    path = (node.folder / os.path.expanduser(text)).absolute()  # noqa: PTH111
+    # One spelling for each file, while links below the last ".." keep their names.
+    climbed = next((up for up in (path, *path.parents) if up.name == ".."), None)
+    return Path(os.path.realpath(climbed), path.relative_to(climbed)) if climbed else path
 
 
 def _length(node: Node) -> Length:

@@ -18,7 +18,7 @@ REMARKED_FILES = 20
 
 
 def init(images: Sequence[str], sextractor_config: Path | str | None = None) -> str:
-    """The text of a config for these images, with a SExtractor config's settings if one is given."""
+    """The text of a config for these images, with the settings of a SExtractor config if given."""
     if not images and not sextractor_config:
         raise SkytreeError("name some images, or a SExtractor config with --from")
     tiles = find_tiles(load_config({"tiles": list(images)})) if images else []

@@ -90,7 +90,10 @@ def _has_positions(names: Iterable[str]) -> bool:
 
 
 def _text_table(path: Path) -> _Table | None:
-    if not (table := parse_table(read_text(path, MAX_TEXT_BYTES), path, _has_positions)):
+    def is_header(headings: list[str], _delimiter: str) -> bool:
+        return _has_positions([column_key(heading) for heading in headings])
+
+    if not (table := parse_table(read_text(path, MAX_TEXT_BYTES), path, is_header)):
         return None
     keys = [column_key(heading) for heading in table.columns]
     for heading, key in zip(table.columns, keys, strict=True):

@@ -6,6 +6,7 @@ import io
 import math
 import threading
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from skytree.io.fits_file import BLOCK, FitsFile, reading
 from skytree.io.header import CARD_LENGTH, Header, UnreadableCard
-from skytree.io.wcs_cards import LOOKUP, Cards, NoWcs, celestial_cards
+from skytree.io.wcs_cards import LOOKUP, PLATE, Cards, NoWcs, celestial_cards
 
 if TYPE_CHECKING:
     from astropy.io import fits
@@ -24,6 +25,8 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 LOOKUP_HDUS = ("WCSDVARR", "D2IMARR")
 MAX_LOOKUP_BYTES = 8 << 20
+SMALLEST_PIXEL = 1e-7  # arcseconds; a singular matrix leaves only rounding
+PLATE_TOLERANCE = 10.0  # arcseconds, between a plate solution and its linear stand-in
 NEWTON_STEPS = 12
 INVERSE_TOLERANCE = 1e-5  # pixels
 # Neither wcslib's parser nor one of its WCS objects is safe to share between threads.
@@ -60,15 +63,9 @@ class SkyWcs:
         # Newton's method on the forward mapping, which is all that most distortions define.
         with np.errstate(all="ignore"):
             for _ in range(NEWTON_STEPS):
-                here = self._to_native(x, y)
-                east, north = _offsets(here, target)
-                (a, c), (b, d) = (
-                    _offsets(here, self._to_native(*p)) for p in ((x + 1, y), (x, y + 1))
-                )
-                dx, dy = (
-                    (d * east - b * north) / (a * d - b * c),
-                    (a * north - c * east) / (a * d - b * c),
-                )
+                east, north = _offsets(self._to_native(x, y), target)
+                (a, b), (c, d) = _derivatives(self._to_native, x, y)
+                dx, dy = np.array([d * east - b * north, a * north - c * east]) / (a * d - b * c)
                 x, y = x + dx, y + dy
                 if not np.any(unsettled := np.hypot(dx, dy) > INVERSE_TOLERANCE):
                     break
@@ -76,10 +73,7 @@ class SkyWcs:
 
     def jacobian(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
         """d(east, north) / d(x, y) in ICRS arcseconds per pixel, shaped (..., 2, 2)."""
-        x, y = _pair(x, y)
-        ra, dec = self.to_icrs([x, x + 0.5, x - 0.5, x, x], [y, y, y, y + 0.5, y - 0.5])
-        offsets = np.array(_offsets((ra[0], dec[0]), (ra[1:], dec[1:])))
-        steps = offsets[:, ::2] - offsets[:, 1::2]
+        steps = _derivatives(self.to_icrs, *_pair(x, y))
         return np.moveaxis(steps, (0, 1), (-2, -1)) * math.degrees(3600)
 
     def header(self) -> fits.Header:
@@ -99,32 +93,32 @@ def read_wcs(
     file: FitsFile, header: Header, axes: tuple[int, ...], shape: tuple[int, int]
 ) -> tuple[SkyWcs, list[str]]:
     """An image's WCS and notes on it. Raises `NoWcs` with the reason."""
+    plate = None
+    if "AMDX1" in header:
+        plate = SkyWcs("".join(header.raw(PLATE)), "FK5 2000", "DSS plate solution, FK5 2000")
+        if "CTYPE1" not in header:
+            return _with_scale(plate, shape), []
     try:
-        cards, kept, kind, notes = celestial_cards(header, axes, file.hdus[0].header)
+        cards, kind, notes = celestial_cards(header, axes, file.hdus[0].header)
     except UnreadableCard as error:
         raise NoWcs(str(error)) from None
-    system = f"{cards['RADESYS']} {cards.get('EQUINOX', '')}".strip().removesuffix(".0")
-    frame = {"equatorial": system, "ecliptic": f"ecliptic {cards.get('EQUINOX', 2000):g}"}.get(
-        kind, kind
-    )
-    projection = str(cards.get("CTYPE1", "-----DSS plate"))[5:]
-    wcs = SkyWcs(card_text(cards) + "".join(kept), frame, f"{projection}, {frame}")
-    if lookup_cards := header.raw(LOOKUP):
+    year = f"{cards.get('EQUINOX', 2000):g}"
+    system = "ICRS" if cards["RADESYS"] == "ICRS" else f"{cards['RADESYS']} {year}"
+    frame = {"equatorial": system, "ecliptic": f"ecliptic {year}"}.get(kind, kind)
+    wcs = SkyWcs(card_text(cards), frame, f"{str(cards['CTYPE1'])[5:]}, {frame}")
+    lookup_cards = "".join(header.raw(LOOKUP))
+    if any(word in lookup_cards for word in ("CPDIS", "D2IMDIS", "AXISCORR")):
         if tables := _lookup_tables(file):
-            lookup_cards += header.raw(r"(CPERR|D2IMERR)\d? *=")
-            wcs = replace(wcs, lookup_cards="".join(lookup_cards), lookup_tables=tables)
-            wcs = replace(wcs, description=f"{projection} with lookup tables, {frame}")
+            description = f"{wcs.description}, with lookup tables"
+            wcs = SkyWcs(wcs.cards, frame, description, math.nan, lookup_cards, tables)
         else:
             notes.append("the WCS names distortion tables that the file lacks; they are left out")
-    try:
-        with np.errstate(all="ignore"):
-            scale = _central_scale(wcs, shape)
-    except Exception as error:  # astropy raises anything from KeyError to MemoryError on bad cards
-        lines = [line for line in str(error).splitlines() if line and not line.startswith("ERROR")]
-        raise NoWcs(f"wcslib refuses it: {''.join(lines[:1])[:120]}") from None
-    if not scale > 0:
-        raise NoWcs("it puts the image's centre nowhere on the sky")
-    return replace(wcs, pixel_scale=scale), notes
+    wcs = _with_scale(wcs, shape)
+    # The plate is the exact solution, unless the image was cut or resampled since.
+    with suppress(NoWcs):
+        if plate and "A_ORDER" not in cards and _agree(plate := _with_scale(plate, shape), wcs):
+            return plate, notes
+    return wcs, notes
 
 
 def card_text(cards: Cards) -> str:
@@ -133,12 +127,34 @@ def card_text(cards: Cards) -> str:
     return "".join(f"{k:8}= {v}".ljust(CARD_LENGTH) for k, v in zip(cards, values, strict=True))
 
 
-def _central_scale(wcs: SkyWcs, shape: tuple[int, int]) -> float:
-    y, x = (np.array(shape)[:, None] - 1) / 2 + [[0, 0, 0.5, -0.5], [0.5, -0.5, 0, 0]]
-    longitude, latitude = wcs._to_native(x, y)
-    east, north = _offsets((longitude[0], latitude[0]), (longitude, latitude))
-    area = east[1] * (north[3] - north[2]) - north[1] * (east[3] - east[2])
-    return math.degrees(3600) * float(np.sqrt(abs(area)))
+def _with_scale(wcs: SkyWcs, shape: tuple[int, int]) -> SkyWcs:
+    """Try the WCS out at the centre, or near it where an all-sky map has a hole."""
+    fractions = np.array([0.5, 0.3, 0.7, 0.1, 0.9])
+    y, x = (grid.ravel() for grid in np.meshgrid(*np.outer(np.array(shape) - 1, fractions)))
+    try:
+        with np.errstate(all="ignore"):
+            (a, b), (c, d) = _derivatives(wcs._to_native, x, y)
+            scales = math.degrees(3600) * np.sqrt(abs(a * d - b * c))
+    except Exception as error:  # astropy raises anything from KeyError to MemoryError on bad cards
+        lines = [line for line in str(error).splitlines() if line and not line.startswith("ERROR")]
+        raise NoWcs(f"wcslib refuses it: {''.join(lines[:1])[:120]}") from None
+    if not (usable := scales[scales > SMALLEST_PIXEL]).size:
+        raise NoWcs("it puts the image nowhere on the sky")
+    return replace(wcs, pixel_scale=float(usable[0]))
+
+
+def _agree(first: SkyWcs, second: SkyWcs) -> bool:
+    x, y = _pair([0, 100], [0, 100])
+    here, there = first.to_icrs(x, y), second.to_icrs(x, y)
+    return bool(np.all(math.degrees(3600) * np.hypot(*_offsets(here, there)) < PLATE_TOLERANCE))
+
+
+def _derivatives(mapping: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """d(east, north) / d(x, y) in radians per pixel, shaped (2, 2, ...)."""
+    xs, ys = np.array([x, x + 0.5, x - 0.5, x, x]), np.array([y, y, y, y + 0.5, y - 0.5])
+    longitude, latitude = mapping(xs, ys)
+    offsets = np.array(_offsets((longitude[0], latitude[0]), (longitude[1:], latitude[1:])))
+    return offsets[:, ::2] - offsets[:, 1::2]
 
 
 def _lookup_tables(file: FitsFile) -> bytes:
@@ -173,7 +189,7 @@ def _undistorted(cards: str) -> Any:
     from astropy.wcs import WCS
 
     full, plain = _wcslib(cards).wcs, WCS(naxis=2)
-    if not any(f"-{code}" in cards for code in ("TPV", "TNX", "ZPX")) and "CTYPE1" in cards:
+    if "-TPV" not in cards and "CTYPE1" in cards:
         return _wcslib(cards)
     plain.wcs.ctype = [f"{name[:5]}TAN" for name in full.ctype]
     plain.wcs.crval, plain.wcs.crpix = full.crval, full.crpix

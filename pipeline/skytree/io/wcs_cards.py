@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 from skytree.io.header import Header
+from skytree.io.wcs_iraf import PLAIN_PROJECTIONS, iraf_cards
 
 Cards = dict[str, float | int | str]
 
@@ -21,12 +22,13 @@ FRAMES = {
 }
 SYSTEMS = {"ICRS": "ICRS", "ICRF": "ICRS", "FK5": "FK5", "J2000": "FK5", "FK4": "FK4"}
 SYSTEMS |= {"B1950": "FK4", "FK4-NO-E": "FK4-NO-E"}
+J2000: Cards = {"RADESYS": "FK5", "EQUINOX": 2000.0}
 FK5_SINCE = 1984.0
 UNITS = {"deg": "deg", "arcm": "arcmin", "arcs": "arcsec", "mas": "mas", "rad": "rad"}
 SIP = re.compile(r"(AP?|BP?)_(ORDER|\d+_\d+)")
 MAX_SIP_ORDER = 20
 PLATE = r"(PLT(RA|DEC)\w+|PPO\d|AMD[XY]\d+|[XY]PIXELSZ|CNPIX\d) *="
-LOOKUP = r"(CPDIS|DP|D2IMDIS|D2IM)[12] *=|AXISCORR"
+LOOKUP = r"(CPDIS|DP|D2IMDIS|D2IM|CPERR|D2IMERR)[12]? *=|AXISCORR"
 WCS_KEYWORD = re.compile(
     r"(CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|CPDIS|D2IMDIS|PROJP)\d|(CD|PC|PV)\d+(_\d+)?|(LON|LAT)POLE"
 )
@@ -38,11 +40,11 @@ class NoWcs(ValueError):
 
 def celestial_cards(
     header: Header, axes: tuple[int, ...], primary: Header
-) -> tuple[Cards, list[str], str, list[str]]:
-    """The WCS of two axes: clean cards, cards kept as they stand, the frame, and notes."""
+) -> tuple[Cards, str, list[str]]:
+    """The WCS of two axes as clean cards, its kind of frame, and notes."""
     system = _system(header.over(primary))
-    if "AMDX1" in header and ("CTYPE1" not in header or header.text("WCSNAME") == "DSS"):
-        return system, header.raw(PLATE), "equatorial", []
+    if system == J2000:  # in an observatory's primary header alone, this is a habit and means ICRS
+        system = _system(header)
     types = [header.text(f"CTYPE{axis}").upper() for axis in axes[:2]]
     parts = [re.fullmatch(r"([A-Z]+)-+([A-Z]{3})(-SIP)?", text) for text in types]
     if not (parts[0] and parts[1]):
@@ -57,10 +59,14 @@ def celestial_cards(
     if projection in ("TAN", "TPV") and _is_polynomial(parameters):
         # SCAMP wrote TAN before TPV had a name. SIP beside it describes the same distortion.
         projection, parameters = ("TAN", {}) if distortion else ("TPV", parameters)
+    if projection in PLAIN_PROJECTIONS:
+        matrix = _as_array(
+            cards, "CD" if any(key.startswith("CD1") for key in cards) else "PC", cards
+        )
+        projection, distortion = PLAIN_PROJECTIONS[projection], iraf_cards(header, matrix)
     for number, name in enumerate(names, 1):
         cards[f"CTYPE{number}"] = f"{name:-<5}{projection}{'-SIP' if distortion else ''}"
-    kept = header.raw(r"WAT[012]_\d+") if projection in ("TNX", "ZPX") else []
-    return cards | parameters | distortion, kept, frame, notes
+    return cards | parameters | distortion, frame, notes
 
 
 def _reference_point(header: Header, axes: tuple[int, ...]) -> Cards:
