@@ -16,7 +16,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("name,image,zeropoint\n0010,é a.fits,25.5\nNA,b.fits,\n", "utf-8"),
+        ("name,image,zeropoint,exptime\n0010,é a.fits,25.5,30\nNA,b.fits,,30\n", "utf-8"),
         ('"Tile";"File";"ZP (mag)";\r\n0010;é a.fits;25,5;\r\n;;;\r\nNA;b.fits;N/A;\r\n', "cp1252"),
         ("My image list\n\nName\tImage\tZero point\n0010\té a.fits\t25.5\nNA\tb.fits\n", "utf-16"),
         ('# name image zeropoint\n0010  "é a.fits"  2.55e1\n# skipped\nNA b.fits -', "utf-8-sig"),
@@ -40,6 +40,7 @@ def test_a_plain_list_has_one_image_a_line(load):
     ("text", "message"),
     [
         ("image,wieght\na,b\n", "unknown column 'wieght'; did you mean `weight`"),
+        ("image,wht\na.fits,w.fits\n", "unknown column 'wht'"),
         ("image,gain\na,1\nb,x\n", "line 3: `gain` must be"),
         ("image,gain\na,1,5\n", "line 2: 3 values under 2 headings"),
         ("image;saturation\na;45,000\n", "line 2: `saturation` must be"),

@@ -72,6 +72,8 @@ def from_python(value: Any, where: str = "config", depth: int = 0) -> Node:
 def _hint(text: str, line_number: int) -> str:
     """The cure for the usual slips on this line."""
     line = "".join(text.split("\n")[line_number : line_number + 1])
+    if "\N{NO-BREAK SPACE}" in text:
+        return " (it holds no-break spaces, as text from a web page does: retype them)"
     if "\t" in line:
         return " (indent with spaces, not tabs)"
     if "\\" in line or any(mark in line for mark in "*[{@"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import difflib
+import os
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,6 +40,15 @@ def read_text(path: Path, max_bytes: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
+def system_name(text: str) -> str:
+    """A file's name that the system takes even in an ASCII locale, where names are still UTF-8."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="backslashreplace"))
+    return text
+
+
 def os_cause(error: OSError) -> str:
     """The system's reason, to follow a file's name."""
     return (error.strerror or str(error)).lower()
@@ -50,7 +60,7 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "…")
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
     """The choice that `word` most likely misspells."""
     word = unicodedata.normalize("NFKC", word[:LONGEST_QUOTE]).lower()
-    return next(iter(difflib.get_close_matches(word, list(choices), n=1)), None)
+    return next(iter(difflib.get_close_matches(word, sorted(choices), 1, likeness)), None)

@@ -17,13 +17,14 @@ KEYS = [key.name for key in fields(ImageSettings)]
 MAX_LIST_BYTES = 16 << 20
 MAX_LIST_LINES = 200_000
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", ".lis")
-SYNONYMS = {"tile": "name", "zp": "zeropoint", "zero_point": "zeropoint"}
+SYNONYMS = {"tile": "name", "saturate": "saturation", "satur_level": "saturation"}
+SYNONYMS |= dict.fromkeys(("zp", "zero_point", "magzero", "magzp", "mag_zeropoint"), "zeropoint")
 SYNONYMS |= dict.fromkeys(("file", "filename", "file_name", "path"), "image")
 REMARKS = {"comment", "comments", "note", "notes"}
 EMPTY_CELLS = {"-", "--", "na", "n/a", "#n/a", "nan", "null"}
 DECIMAL_KEYS = {"gain", "saturation", "zeropoint", "mjd"}
-# Three digits after the comma could as well be thousands.
-DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+([eE][+-]?\d+)?")
+LIKENESS = 0.75  # from 0 to 1: a heading this like a key is taken for a slip
+FITS_NAME = re.compile(r"\.(fits?|fts)\b", re.IGNORECASE)
 SEVERAL_CELLS = re.compile(r"\.(fits?|fts|fz|gz|bz2)\"?[,;\t ]", re.IGNORECASE)
 
 
@@ -65,20 +66,30 @@ def _line_entries(text: str, path: Path) -> list[Node]:
 
 def _table_entries(table: TextTable, path: Path) -> list[Node]:
     columns = [SYNONYMS.get(key, key) for key in map(column_key, table.columns)]
-    for heading, key in zip(table.columns, columns, strict=True):
+    for index, (heading, key) in enumerate(zip(table.columns, columns, strict=True)):
         if key in KEYS and columns.count(key) > 1:
             raise SkytreeError(f"{path}: two columns give `{key}`")
-        if key and key not in KEYS and key not in REMARKS:
-            close = nearest(key, KEYS)
-            cure = f"did you mean `{close}`?" if close else "head remarks with `comment`"
+        if key in KEYS or key in REMARKS:
+            continue
+        # The user's other columns are ignored, unless one looks meant for us.
+        close = nearest(key, {*KEYS} - {*columns}, LIKENESS)
+        if close or any(FITS_NAME.search(cells[index]) for _, cells in table.rows):
+            cure = f"did you mean `{close}`?" if close else "head it `weight`, `mask` or `comment`"
             raise SkytreeError(f"{path}: unknown column {quoted(heading)}; {cure}")
     entries = []
     for line, cells in table.rows:
         row, values = Node(None, f"{path}, line {line}", path.parent), {}
         for key, cell in zip(columns, cells, strict=True):
-            if key in DECIMAL_KEYS and DECIMAL_COMMA.fullmatch(cell):
+            if _has_decimal_comma(key, cell, table.delimiter):
                 values[key] = row.holding(cell.replace(",", "."))
             elif key in KEYS and cell and (key == "name" or cell.lower() not in EMPTY_CELLS):
                 values[key] = row.holding(cell)
         entries.append(row.holding(values))
     return entries
+
+
+def _has_decimal_comma(key: str, cell: str, delimiter: str) -> bool:
+    if key not in DECIMAL_KEYS or not re.fullmatch(r"-?\d+,\d+([eE][+-]?\d+)?", cell):
+        return False
+    may_be_thousands = re.fullmatch(r"\d{1,3},\d{3}", cell) and key != "zeropoint"
+    return not may_be_thousands or (delimiter == ";" and key == "gain")

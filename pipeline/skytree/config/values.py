@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from skytree.config.document import Node
-from skytree.config.text import nearest, quoted
+from skytree.config.text import nearest, quoted, system_name
 
 DECIMAL = r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -145,6 +145,7 @@ def _path(node: Node) -> Path:
         raise ValueError
     if "://" in text:
         raise ValueError("download it first")
+    text = system_name(text)
     if "\\" in text and not os.path.lexists(node.folder / text):
         text = text.replace("\\", "/")  # written on Windows
     # Unlike Path's, this expanduser leaves "~nobody" alone rather than raise.

@@ -81,6 +81,6 @@ class Header:
         return self.text(keyword).upper() in ("T", "TRUE")
 
     def raw(self, pattern: str) -> list[str]:
-        """The cards that begin with this pattern, as they stand, repeated ones too."""
-        cards = (card for card in self.cards if re.match(pattern, card))
+        """The distinct cards that begin with this pattern, as they stand."""
+        cards = dict.fromkeys(card for card in self.cards if re.match(pattern, card))
         return [UNPRINTABLE.sub(" ", card)[:CARD_LENGTH].ljust(CARD_LENGTH) for card in cards]

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from skytree.config.text import system_name
 from skytree.errors import SkytreeError
 from skytree.io.roles import stem
 
@@ -30,7 +31,7 @@ def substitute(pattern: Path, mark: str, value: str | None) -> Path:
     """Replace `$mark` and `${mark}`, if there is a value."""
     if value is None or "$" not in str(pattern):
         return pattern
-    return Path(re.sub(rf"\${mark}|\$\{{{mark}\}}", lambda _: value, str(pattern)))
+    return Path(re.sub(rf"\${mark}|\$\{{{mark}\}}", lambda _: system_name(value), str(pattern)))
 
 
 def split_hdu(path: Path) -> tuple[Path, int | str | None]:

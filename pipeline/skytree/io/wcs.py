@@ -95,7 +95,7 @@ def read_wcs(
     """An image's WCS and notes on it. Raises `NoWcs` with the reason."""
     plate = None
     if "AMDX1" in header:
-        plate = SkyWcs("".join(header.raw(PLATE)), "FK5 2000", "DSS plate solution, FK5 2000")
+        plate = SkyWcs("".join(header.raw(PLATE)), "ICRS", "DSS plate solution, ICRS")
         if "CTYPE1" not in header:
             return _with_scale(plate, shape), []
     try:
