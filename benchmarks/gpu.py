@@ -32,6 +32,7 @@ PLANS = {
     "published, max": dataclasses.replace(PUBLISHED, column_height=1),
     "published, CAS": dataclasses.replace(PUBLISHED, column_height=1, atomic="cas"),
 }
+NODE_COLUMNS = ("parent", "level", "area", "flux", "peak", "contrast", "covariance", "bbox")
 PATIENCE_SECONDS = 1.0  # CONNECT is very slow on deep images: stop repeating after this long
 
 
@@ -56,19 +57,21 @@ def awkward_images(side):
     for shape in ((1, 1), (1, side), (side, 1), (side + 1, side - 1), (11, 35, side // 4)):
         yield rng.integers(3, size=shape, dtype=np.uint8)
     yield np.ones((side, side), np.int16)
+    yield 1e-42 * sky(side, "float32")  # denormals, which CuPy's own kernels flush to zero
     yield rng.normal(size=(9, 20, 33))
-    yield rng.choice(np.float32([np.nan, -np.inf, -0.0, 0, 1e-42, 1, np.inf]), size=(45, 70))
+    yield rng.choice(np.float32([np.nan, -np.inf, -0.0, 0, 1, np.inf]), size=(45, 70))
 
 
 def attributes(image, device):
     """Everything that the library computes from a tree, by name."""
     results = {"opening": maxtree_gpu.area_opening(image, 9, device=device)}
-    tree = max_tree(image, floor=1, device=device)
-    for name in ("parent", "level", "area", "flux", "peak", "contrast", "covariance", "bbox"):
-        results[name] = getattr(tree.nodes, name)
-    branches = tree.branches()
-    results |= {f"branches.{name}": value for name, value in vars(branches).items()}
-    results["labels"] = tree.labels(branches.node)
+    for floor in (None, 0):
+        tree = max_tree(image, floor=floor, device=device)
+        branches = tree.branches()
+        found = {f"nodes.{name}": getattr(tree.nodes, name) for name in NODE_COLUMNS}
+        found |= {f"branches.{name}": value for name, value in vars(branches).items()}
+        found["labels"] = tree.labels(branches.node)
+        results |= {f"{name} with floor {floor}": value for name, value in found.items()}
     if image.ndim == 2:
         results["convolve"] = maxtree_gpu.convolve(image, [0.25, 0.5, 0.25], device=device)
     return results

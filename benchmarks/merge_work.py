@@ -14,6 +14,7 @@ and 2 loads an item; a sort of 64-bit items is 8 scans.
 import argparse
 import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,10 @@ MERGES = {
 
 def count(image, connectivity, plan):
     backend = emulator.backend(schedule="lock step", **plan)
+    tracemalloc.start()
     parent = maxtree_gpu.max_tree(image, connectivity=connectivity, device=backend).parent
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     expected = maxtree_gpu.max_tree(image, connectivity=connectivity, device="cpu").parent
     if not np.array_equal(parent, expected):
         raise SystemExit(f"{plan} built a wrong tree of {image.dtype}")
@@ -50,6 +54,7 @@ def count(image, connectivity, plan):
         "charged loads": round(
             sum(step.loads for step in steps if step.name in ("sort", "scan")) / image.size, 2
         ),
+        "bytes": round(peak_bytes / image.size),
         "shared chain": sum(step.shared_chain for step in steps),
         "tile chain": work[tile_kernel].shared_chain,
     }
@@ -62,7 +67,8 @@ def print_table(counts):
         for depth, row in by_depth.items():
             print(f"{merge:22}{depth:8}" + "".join(f"{row[column]:15,}" for column in columns))
     print(
-        "\n'charged loads' is the sorts' and scans' share of 'loads'. The last two columns are\n"
+        "\n'charged loads' is the sorts' and scans' share of 'loads'. 'bytes' is the peak of\n"
+        "device memory per pixel, less the image and CuPy's scratch. The last two columns are\n"
         "chains in shared memory, within one tile: the merge's, and the tile kernel's before it.\n"
     )
     ours = counts["skeleton"]
@@ -77,7 +83,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--json", action="store_true", help="only the skeleton's chain and loads")
     parser.add_argument("--side", type=int, default=512)
-    parser.add_argument("--connectivity", type=int, choices=(4, 8), default=4)
+    parser.add_argument(
+        "--connectivity",
+        type=int,
+        choices=(4, 8),
+        default=4,
+        help="8 takes minutes, unless with --json",
+    )
     options = parser.parse_args()
 
     images = {depth: noisy_sky(options.side, depth) for depth in DEPTHS}

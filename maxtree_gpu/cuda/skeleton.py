@@ -77,11 +77,10 @@ def list_edges(
 def join_skeleton(runtime: Runtime, high: Array, low: Array, ranks: int) -> Array:
     """The max-tree of the skeleton's graph, as a table whose row k holds 2^k-th ancestors."""
     bits = (ranks - 1).bit_length()
-    sets = runtime.full((bits, ranks), NONE, np.int32)
+    table = runtime.full((bits + 1, ranks), NONE, np.int32)
+    sets, jumps = table[1:], table[:-1]  # the jumps overwrite sets that are done with
     for bit in reversed(range(bits)):
         runtime.for_each("bisect", high.size, high, low, sets, ranks, bit)
-
-    jumps = runtime.full((bits, ranks), NONE, np.int32)
     runtime.for_each("join_skeleton", high.size, high, low, sets, jumps[0])
     for bit in range(1, bits):
         runtime.for_each("double_jump", ranks, jumps[bit - 1], jumps[bit])

@@ -1,8 +1,8 @@
 """A stand-in for CuPy on top of the emulator, so that the code that calls CuPy runs without a GPU.
 
 Its arrays are as strict as CuPy's: they do not mix with host arrays nor turn into them, and what
-NumPy returns as a scalar stays on the device. An asynchronous copy is made only when it is waited
-for. It shows that host and device data are kept apart, not that CuPy behaves as NumPy does.
+NumPy returns as a scalar stays on the device. Arithmetic and casts flush float32 denormals to zero.
+An asynchronous copy is made only when it is waited for. In all else it takes CuPy to be NumPy.
 """
 
 import sys
@@ -40,6 +40,13 @@ def _on_device(function, *args, **keywords):
     return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in keywords.items()}))
 
 
+def _flushed(value):
+    if not (isinstance(value, Array) and value.dtype == np.float32):
+        return value
+    tiny = np.abs(value.memory) < np.finfo(np.float32).smallest_normal
+    return Array(np.where(tiny, np.copysign(0, value.memory), value.memory))
+
+
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
     __cuda_array_interface__ = None
     device = SimpleNamespace(id=0)
@@ -51,7 +58,12 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a device array was taken for a host array")
 
     def __array_ufunc__(self, ufunc, method, *args, **keywords):
-        return _on_device(getattr(ufunc, method), *args, **keywords)
+        return _on_device(getattr(ufunc, method), *map(_flushed, args), **keywords)
+
+    def astype(self, dtype, **keywords):
+        if self.dtype == dtype:
+            return Array(self.memory.astype(dtype, **keywords))
+        return _flushed(Array(_flushed(self).memory.astype(dtype, **keywords)))
 
     def __getattr__(self, name):
         if name.startswith("_"):

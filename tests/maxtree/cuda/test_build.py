@@ -116,6 +116,19 @@ def test_no_thread_of_the_flatten_walks_a_long_plateau(monkeypatch, schedule):
 
 
 @pytest.mark.usefixtures("needs_compiler")
+def test_the_deepest_trees_merge_in_no_more_steps_than_noise(rng):
+    def chain(image, merge):
+        backend = emulator.backend(schedule="lock step", merge=merge)
+        assert_builds_as_cpu(backend, image.astype(np.float32))
+        return sum(step.chain for step in backend.runtime.work)
+
+    y, x = np.indices((128, 128))
+    noise = chain(rng.normal(size=y.shape), "skeleton")
+    for image in (128 * x + y, -np.hypot(y - 60.3, x - 70.6)):
+        assert chain(image, "skeleton") <= noise < chain(image, "connect") / 10
+
+
+@pytest.mark.usefixtures("needs_compiler")
 @pytest.mark.parametrize(
     ("dtype", "merge", "kernel"),
     [

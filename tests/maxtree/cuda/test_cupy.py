@@ -56,6 +56,15 @@ def test_without_a_card_the_error_says_what_is_missing(stand_in, monkeypatch, mi
             cuda.backend()
 
 
+def test_the_stand_in_is_as_strict_as_cupy(cupy):
+    array = cupy.asarray(np.float32([1e-42, 1]))
+    assert cupy.asnumpy(array.astype(np.float64)).tolist() == [0, 1]
+    assert isinstance(array.max(), cupy.ndarray)
+    for mix in (np.asarray, lambda array: array + np.ones(2)):
+        with pytest.raises(TypeError):
+            mix(array)
+
+
 def test_auto_takes_a_card_and_it_is_checked_once(stand_in):
     assert cuda.cards() == [fake_cupy.CARD]
     assert max_tree(np.eye(3)).device == "cuda"
