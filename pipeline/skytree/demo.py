@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,16 +76,18 @@ def observe(
 ) -> fits.PrimaryHDU:
     """An exposure of one window of the sky: a Moffat PSF, photon noise and a full header."""
     window = window or Window.whole(sky.shape)
-    light = np.full(sky.shape, SKY_LEVEL)
+    light = np.full(window.shape, SKY_LEVEL)
     for source in sky.truth:
         half = int(5 * fwhm + 8 * source["r50"])
         row, column = round(source["y"]), round(source["x"])
         place = Window(row - half, row + half + 1, column - half, column + half + 1)
-        seen = place.grown(0, sky.shape)
-        light[seen.slices] += _stamp(source, place, fwhm)[seen.within(place).slices]
+        in_window = place.within(window)
+        seen = in_window.grown(0, window.shape)
+        if min(seen.shape) > 0:
+            light[seen.slices] += _stamp(source, place, fwhm)[seen.within(in_window).slices]
     header = sky.wcs[window.slices].to_header()
     header.update({"BUNIT": "electron", "GAIN": 1.0, "MAGZERO": ZEROPOINT, "MJD-OBS": 60000.0})
-    counts = np.random.default_rng(seed).poisson(light[window.slices])
+    counts = np.random.default_rng(seed).poisson(light)
     return fits.PrimaryHDU(counts.astype(np.float32), header)
 
 
@@ -113,12 +116,17 @@ def _stamp(source: Table.Row, place: Window, fwhm: float) -> np.ndarray:
     if source["kind"] == "star":
         fine = _moffat(dx, dy, fwhm)
     else:
-        centred = steps - steps.mean()
-        psf = _moffat(centred, centred[:, None], fwhm)
-        spectrum = fft.rfft2(_sersic(dx, dy, source)) * fft.rfft2(fft.ifftshift(psf))
-        fine = fft.irfft2(spectrum, psf.shape)
-    stamp = fine.reshape(side, OVERSAMPLING, side, OVERSAMPLING).sum(axis=(1, 3))
+        padded = (fft.next_fast_len(len(steps), real=True),) * 2
+        spectrum = fft.rfft2(_sersic(dx, dy, source), padded) * _psf_spectrum(padded[0], fwhm)
+        fine = fft.irfft2(spectrum, padded)[: len(steps), : len(steps)]
+    stamp = fine.reshape(side, OVERSAMPLING, -1).sum(axis=1).reshape(side, side, -1).sum(axis=2)
     return source["flux"] * stamp / stamp.sum()
+
+
+@functools.lru_cache(maxsize=32)
+def _psf_spectrum(side: int, fwhm: float) -> np.ndarray:
+    offsets = fft.fftfreq(side) * side / OVERSAMPLING
+    return fft.rfft2(_moffat(offsets, offsets[:, None], fwhm))
 
 
 def _moffat(dx: np.ndarray, dy: np.ndarray, fwhm: float) -> np.ndarray:
@@ -130,5 +138,5 @@ def _sersic(dx: np.ndarray, dy: np.ndarray, source: Table.Row) -> np.ndarray:
     angle, index = np.radians(source["theta"]), source["sersic"]
     along = dx * np.cos(angle) + dy * np.sin(angle)
     across = (dy * np.cos(angle) - dx * np.sin(angle)) / source["axis_ratio"]
-    radius = np.hypot(along, across) / source["r50"]
+    radius = np.sqrt(along**2 + across**2) / source["r50"]
     return np.exp(-special.gammaincinv(2 * index, 0.5) * radius ** (1 / index))

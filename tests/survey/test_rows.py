@@ -110,7 +110,7 @@ def test_a_batch_log_gets_a_line_a_minute_with_the_time_left(monkeypatch, capsys
     with told.counting(100 * 10**6):
         for now[0] in range(1, 101):
             told.advance(10**6)
-    assert capsys.readouterr().err == "60% of 100 Mpx done, 0:00:40 left\n"
+    assert capsys.readouterr().err == "61% of 100 Mpx done, 0:00:39 left\n"
 
 
 def test_no_column_is_declared_twice():

@@ -36,7 +36,7 @@ DASK_SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
 }
-WARM_UP_SHAPE = (160, 160)
+WARM_UP_SHAPE = (128, 128)
 COULD_NOT_START = 3
 
 
@@ -84,6 +84,9 @@ def environments(count: int, cores: int, gpus: list[str]) -> list[Environment]:
 
 def warm_up(device: Device) -> None:
     """Load the science's kernels, or compile them, by running it on a small image."""
+    import numpy as np
+
+    import maxtree_gpu
     from skytree import demo, science
     from skytree.pixels import Pixels, Window
     from skytree.survey.devices import backend_for
@@ -94,6 +97,8 @@ def warm_up(device: Device) -> None:
     calibration = science.calibrate(pixels, gain=1.0, device=backend)
     extraction = science.extract(pixels, whole, whole, calibration, apertures=(5,), device=backend)
     science.classify(extraction.columns, calibration)
+    # So small an image is one tile of a tree, which leaves the kernels that merge tiles.
+    maxtree_gpu.max_tree(np.tile(pixels.data, (3, 3)), floor=pixels.data.mean(), device=backend)
 
 
 class _Supervisor:

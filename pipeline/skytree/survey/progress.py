@@ -27,7 +27,8 @@ class Progress:
         self._quiet = quiet
         self._bar: Any = None
         self._total = self._done = 0
-        self._started = self._logged = time.monotonic()
+        self._first: tuple[float, int] | None = None
+        self._logged = 0.0
 
     def say(self, line: str) -> None:
         if self._bar is not None:
@@ -37,8 +38,7 @@ class Progress:
 
     @contextmanager
     def counting(self, pixels: int) -> Iterator[None]:
-        self._total, self._done = pixels, 0
-        self._started = self._logged = time.monotonic()
+        self._total, self._done, self._first = pixels, 0, None
         watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         if self._quiet or not watched or not pixels:
             yield
@@ -60,8 +60,11 @@ class Progress:
         now = time.monotonic()
         if self._bar is not None:
             self._bar.update(pixels)
-        elif self._done and now - self._logged >= LOG_SECONDS:
+        elif self._first is None:  # the pace is taken from here, past start-up and compiling
+            self._first, self._logged = (now, self._done), now
+        elif pixels and now - self._logged >= LOG_SECONDS:
             self._logged = now
+            pace = (now - self._first[0]) / (self._done - self._first[1])
+            left = timedelta(seconds=round(pace * (self._total - self._done)))
             share = self._done / self._total
-            left = timedelta(seconds=round((now - self._started) * (1 / share - 1)))
             self.say(f"{share:.0%} of {self._total / 1e6:,.0f} Mpx done, {left} left")
