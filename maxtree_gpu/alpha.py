@@ -9,6 +9,8 @@ Pixels and the edges between them are laid out on one grid of twice the size:
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from maxtree_gpu.backend import Array, Backend, Compact, Device
@@ -25,13 +27,21 @@ class AlphaTree(Tree):
     """
 
     def cut(self, alpha: float) -> Array:
-        """int32 image: the zones, numbered from 1, whose neighbours differ by at most `alpha`."""
+        """int32 image: the zones whose neighbouring pixels differ by at most `alpha`.
+
+        They are numbered from 1, in reading order of their first pixels.
+        """
         if not alpha >= 0:
             raise ValueError(f"alpha must be at least 0, not {alpha}")
-        parent, level, _ = self._core.form
+        xp, (parent, level, _) = self._core.backend.xp, self._core.form
         within = level <= level.dtype.type(rounded_floor(alpha, level.dtype))
-        zones = self._core.backend.xp.flatnonzero(within & ((parent < 0) | ~within[parent]))
-        return self.labels(zones)
+        zones = xp.flatnonzero(within & ((parent < 0) | ~within[parent]))
+        return self.labels(zones[xp.argsort(self._first_pixel[zones])])
+
+    @cached_property
+    def _first_pixel(self) -> Array:
+        regions = self._core.regions()
+        return regions.reduce(regions.pixels, "min")
 
 
 def alpha_tree(image: Array, *, device: Device = "auto", threads: int | None = None) -> AlphaTree:
@@ -109,8 +119,9 @@ def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
     none = xp.full(1, -1, np.int32)  # at the end of a table, so that -1 looks up -1
     number = xp.concatenate([xp.cumsum(is_zone, dtype=np.int32) - 1, none])
     nearest = xp.concatenate([backend.hierarchy(parent).nearest(is_zone), none])
+    keys = grid.keys.reshape(-1).take(compact.representative[zones])
     return Form(
-        parent=number[nearest[parent[zones]]],
-        level=grid.decode(grid.keys.reshape(-1)[compact.representative[zones]]),
-        node_of_pixel=number[compact.node_of_pixel[::2, ::2]],
+        parent=number.take(nearest.take(parent[zones])),
+        level=grid.decode(keys),
+        node_of_pixel=number.take(compact.node_of_pixel[::2, ::2]),
     )

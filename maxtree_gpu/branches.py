@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxtree_gpu.backend import MAX_PIXELS, Array, Backend
-from maxtree_gpu.measure import INT64, distance
+from maxtree_gpu.measure import INT64, distance, widened
 from maxtree_gpu.tree import Core
 
 PIXEL_BITS = 31
@@ -75,10 +75,10 @@ def find_branches(
     backend, xp, root = core.backend, core.backend.xp, core.root
     parent, level, node_of_pixel = core.form
     keys = keys.reshape(-1)
-    height = level.astype(np.float64)
+    height = widened(backend, level)
     if math.isnan(float(height[root])):
         height[root] = -math.inf
-    root_is_floor = floor is not None and float(height[root]) <= floor
+    root_is_floor = floor is not None and level[root].item() <= floor
 
     # From here on the work follows the pixels above the floor, and then the peaks that are kept.
     regions = core.regions(xp.flatnonzero(keys != 0) if root_is_floor else None)

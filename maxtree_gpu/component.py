@@ -11,7 +11,7 @@ import numpy as np
 from maxtree_gpu.backend import Array, Device
 from maxtree_gpu.branches import Branches, find_branches
 from maxtree_gpu.keys import Encoded, encode, encode_reversed, rounded_floor
-from maxtree_gpu.measure import distance
+from maxtree_gpu.measure import distance, widened
 from maxtree_gpu.placement import (
     Placement,
     check_size,
@@ -43,10 +43,10 @@ class ComponentNodes(Nodes):
     @cached_property
     def contrast(self) -> Array:
         """float64: how far each peak is from the level of the node's parent, or the root's own."""
-        core = self._core
+        core, backend = self._core, self._core.backend
         parent, level, _ = core.form
-        base = level[core.backend.xp.where(parent < 0, core.root, parent)].astype(np.float64)
-        return core.give(distance(core.backend, self._peak.astype(np.float64), base))
+        base = level[backend.xp.where(parent < 0, core.root, parent)]
+        return core.give(distance(backend, widened(backend, self._peak), widened(backend, base)))
 
     @cached_property
     def _peak(self) -> Array:

@@ -12,13 +12,8 @@ from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
-from numba.cpython.unsafe import numbers
 
 __all__ = ["inline", "kernel", "on_compile"]
-
-# One instruction each, inside kernels only.
-leading_zeros: Any = numbers.leading_zeros
-trailing_zeros: Any = numbers.trailing_zeros
 
 _compile_listeners: list[Callable[[], object]] = []
 
@@ -61,7 +56,7 @@ def _hash_of_kernels(folder: Path) -> str:
     digest = hashlib.sha256(Path(__file__).read_bytes())
     for path in sorted(folder.glob("*.py")):
         source = path.read_bytes()
-        if b"@kernel" in source or b"@inline" in source:
+        if any(mark in source for mark in (b"@kernel", b"@inline", b"@intrinsic")):
             digest.update(source)
     return digest.hexdigest()
 

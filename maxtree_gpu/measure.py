@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction
+from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction, is_on_gpu
 
 INT64 = np.iinfo(np.int64)
 IDENTITY = {"sum": 0, "min": INT64.max, "max": INT64.min}
@@ -44,7 +44,7 @@ class Regions:
         costs precision only in the regions that hold it.
         """
         xp = self.backend.xp
-        values = values.astype(np.float64)
+        values = widened(self.backend, values)
         total = xp.zeros(len(self.area), np.float64)
         finite = xp.isfinite(values)
         if not finite.all():
@@ -110,6 +110,16 @@ class Regions:
     @cached_property
     def _first_moments(self) -> list[Array]:
         return [self.reduce(along, "sum") for along in self._coordinates]
+
+
+def widened(backend: Backend, values: Array) -> Array:
+    """A float64 copy. CuPy's own cast would flush float32 denormals to zero."""
+    if values.dtype != np.float32 or not is_on_gpu(values):
+        return values.astype(np.float64)
+    xp, bits = backend.xp, values.view(np.int32)
+    mantissa = bits & 0x7FFF_FFFF
+    denormal = xp.where(bits < 0, -mantissa, mantissa).astype(np.float64) * 2.0**-149
+    return xp.where((mantissa > 0) & (mantissa < 2**23), denormal, values.astype(np.float64))
 
 
 def distance(backend: Backend, a: Array, b: Array) -> Array:

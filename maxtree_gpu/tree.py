@@ -31,7 +31,7 @@ class Core:
     @cached_property
     def form(self) -> Form:
         form = self._make_form()
-        del self._make_form  # and with it the arrays that the form was made from
+        self._make_form = lambda: form  # lets go of the arrays that it was made from
         return form
 
     @cached_property
@@ -57,7 +57,7 @@ class Core:
 
     def paint(self, values: Array) -> Array:
         """The caller's image of one value for each node."""
-        return self.give(values[self.form.node_of_pixel])
+        return self.give(values.take(self.form.node_of_pixel))
 
     def filter(self, keep: Array) -> Array:
         keep = keep | (self.form.parent < 0)

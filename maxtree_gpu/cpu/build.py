@@ -13,7 +13,7 @@ import numpy as np
 from maxtree_gpu.cpu.merge import Boundary, file_links, flatten
 from maxtree_gpu.cpu.stencil import find_edges, stencil
 from maxtree_gpu.cpu.tile import build_tile
-from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Border, Tiling, Window
+from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
 
 # A pixel on a border starts at most one arc, which ends in one link, and keeps at most four edges
 # across it: those to the corners of the 3 x 3 that it faces.
@@ -37,7 +37,8 @@ def build(
     with _pool(threads) as each:
         each(lambda tile: build_tile(keys, tiling, tile, ground_pixel, boundary, parent), tiles)
         if len(tiles) > 1:
-            each(lambda at: _link_border(keys, parent, at, diagonals, boundary), tiling.borders())
+            for axis, window in tiling.borders():  # too brief for threads to gain on the GIL
+                _link_border(keys, parent, axis, window, diagonals, boundary)
             _sort(boundary.filed, each, threads)
             boundary.resolve(ground_pixel)
             each(lambda tile: _flatten_tile(parent, tiling, tile, boundary), tiles)
@@ -65,10 +66,14 @@ def _last_zero(keys: np.ndarray) -> int:
 
 
 def _link_border(
-    keys: np.ndarray, parent: np.ndarray, border: Border, diagonals: bool, boundary: Boundary
+    keys: np.ndarray,
+    parent: np.ndarray,
+    axis: int,
+    window: Window,
+    diagonals: bool,
+    boundary: Boundary,
 ) -> None:
     """File a link for each edge across one border that no higher path makes needless."""
-    axis, window = border
     layers = _padded(keys[window].swapaxes(0, axis), np.uint32)
     pointers = _padded(parent[window].swapaxes(0, axis), np.int32).reshape(-1)
     around = stencil(layers.shape, diagonals)

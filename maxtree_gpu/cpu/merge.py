@@ -11,6 +11,7 @@ An entry is a row of two int32, which hold in turn:
 
     as filed        its arc                  a node's pixel, or ~(a link's other arc)
     once threaded   its node's last pixel    the next entry below
+                    (-1 if the next entry below is of the same node)
     once resolved   its representative       the representative of its parent
 
 Until the flatten, a pixel that must point to a boundary node holds ~(that node's entry).
@@ -25,12 +26,13 @@ import threading
 import numpy as np
 
 from maxtree_gpu.backend import MAX_PIXELS
-from maxtree_gpu.jit import inline, kernel, trailing_zeros
+from maxtree_gpu.cpu.instructions import prefetch, trailing_zeros
+from maxtree_gpu.jit import inline, kernel
 
 GROUND = 0  # the entry below all others: the pixels of key 0, if there are any
-SAME_NODE = -2  # in place of a last pixel: the next entry below has the same key
 ENTRY_BITS = 32  # a sort item is the complemented key, then the entry's number
 ENTRY_MASK = 2**ENTRY_BITS - 1
+LOOKAHEAD = 32  # items: on a large image, more tiles take turns than the hardware can follow
 
 
 class Boundary:
@@ -67,15 +69,17 @@ class Boundary:
         _thread_entries(self.filed, self.entries, sets, lowest, lowest_key)
         self.entries[GROUND] = ground_pixel, -1
         _resolve_entries(self.filed, self.entries)
+        self.entries[GROUND] = -1
 
 
 @inline
 def find_root(sets: np.ndarray, member: np.unsignedinteger) -> np.unsignedinteger:
-    """Union-find with path splitting. A root and its children take the same, predictable, path."""
-    root = sets[member]
+    """Union-find with path halving. The first two steps are unconditional, and mostly enough."""
+    root = sets[sets[member]]
     while sets[root] != root:
-        sets[member] = sets[root]
-        member, root = root, sets[root]
+        sets[root] = sets[sets[root]]
+        root = sets[root]
+    sets[member] = root
     return root
 
 
@@ -119,13 +123,15 @@ def _thread_entries(
     lowest_key: np.ndarray,
 ) -> None:
     """Highest first, hang each entry below the lowest entry so far of the arcs that it touches."""
-    for item in items:
+    for i in range(len(items)):
+        _prefetch_entry(entries, items[np.uintp(min(i + LOOKAHEAD, len(items) - 1))])
+        item = items[i]
         entry, key = np.uint32(item & ENTRY_MASK), np.uint32(~item >> ENTRY_BITS)
         root = find_root(sets, np.uint32(entries[entry, 0]))
         last_pixel = entries[entry, 1]
         if last_pixel < 0:
             other = find_root(sets, np.uint32(~last_pixel))
-            last_pixel = np.int32(-1)
+            last_pixel = np.int32(-1)  # a link has no pixel of its own
             if other != root:
                 root, other = min(root, other), max(root, other)
                 sets[other] = root
@@ -140,20 +146,25 @@ def _thread_entries(
 def _hang(entries: np.ndarray, above: np.uint32, same_key: bool, entry: np.uint32) -> np.int32:
     """Put `entry` below `above`. If they are one node, hand down its last pixel so far."""
     last_pixel = entries[above, 0]
-    entries[above, 0] = np.int32(SAME_NODE) if same_key else last_pixel
+    same_node = -np.int32(same_key)  # a mask, because ties are too erratic to branch on
+    entries[above, 0] = last_pixel | same_node
     entries[above, 1] = entry
-    return last_pixel if same_key else np.int32(-1)
+    return np.int32(last_pixel | ~same_node)
+
+
+@inline
+def _prefetch_entry(entries: np.ndarray, item: np.uint64) -> None:
+    prefetch(entries, 2 * np.int64(item & ENTRY_MASK))
 
 
 @kernel
 def _resolve_entries(items: np.ndarray, entries: np.ndarray) -> None:
     """Lowest first, so that the entry below is resolved already."""
     for i in range(len(items) - 1, -1, -1):
+        _prefetch_entry(entries, items[np.uintp(max(i - LOOKAHEAD, 0))])
         entry = np.uint32(items[np.uintp(i)] & ENTRY_MASK)
-        last_pixel, below = entries[entry, 0], np.uint32(entries[entry, 1])
-        same_node = last_pixel == SAME_NODE
-        representative_below = entries[below, 0]
-        entries[entry, 0] = representative_below if same_node else last_pixel
+        same_node, below = entries[entry, 0] < 0, np.uint32(entries[entry, 1])
+        entries[entry, 0] = entries[below if same_node else entry, 0]
         entries[entry, 1] = entries[below, np.uintp(same_node)]
 
 
@@ -162,9 +173,13 @@ def flatten(parent: np.ndarray, row_starts: np.ndarray, width: int, entries: np.
     """In the rows of one tile, replace each reference to an entry by the pixel that it means."""
     for start in row_starts:
         row = parent[start : start + width]
+        lowest = np.int32(0)
         for x in range(len(row)):
-            pointer = row[x]
-            pending = pointer >> 31  # all ones or all zeros: a branch would be mispredicted
-            entry = np.uintp(~pointer & pending)
+            lowest = min(lowest, row[x])
+        if lowest == 0:  # as most rows are, above a floor
+            continue
+        for x in range(len(row)):
+            # A finished pointer looks up GROUND, whose -1 loses to it: no branch to mispredict.
+            entry = np.uint32(max(~row[x], np.int32(GROUND)))
             is_representative = entries[entry, 0] == start + x
-            row[x] = entries[entry, np.uintp(is_representative)] & pending | pointer & ~pending
+            row[x] = max(row[x], entries[entry, np.uintp(is_representative)])

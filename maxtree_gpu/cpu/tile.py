@@ -10,15 +10,17 @@ Numba makes every signed index pay for a test of its sign, hence the casts to `n
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
 from collections.abc import Iterator
 
 import numpy as np
 
+from maxtree_gpu.cpu.instructions import trailing_zeros
 from maxtree_gpu.cpu.merge import Boundary, file_entry, find_root
 from maxtree_gpu.cpu.stencil import ITSELF, find_edges
 from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
-from maxtree_gpu.jit import inline, kernel, leading_zeros, trailing_zeros
+from maxtree_gpu.jit import inline, kernel
 
 MAX_DIGIT_BITS = 11  # three passes sort 32 bits, and the counters fit the L1 cache
 NO_ARC = 0
@@ -34,8 +36,9 @@ class Scratch:
         self.keys, self.edges, self.pointers = array(np.uint32), array(np.uint32), array(np.int32)
         self.order, self.spare, self.below = array(np.uint16), array(np.uint16), array(np.uint16)
         self.sets, self.lowest, self.arcs = array(np.uint16), array(np.uint16), array(np.uint16)
+        self.selected, self.digits = array(np.uint16), array(np.uint16)
         self.links = np.empty((MAX_POSITIONS, 2), np.uint16)
-        self.counts = np.empty(2**MAX_DIGIT_BITS, np.uint32)
+        self.buckets = np.empty(2**MAX_DIGIT_BITS, np.uint32)
 
 
 _idle_scratch: queue.SimpleQueue[Scratch] = queue.SimpleQueue()
@@ -65,11 +68,10 @@ def build_tile(
         tile_keys.fill(0)
         tiling.interior(tile_keys, window)[...] = keys[window]
 
-        count = _sort(tile_keys, s.counts, s.spare, s.order)
-        if count == 0:
+        order = _sort(tile_keys, s)
+        if len(order) == 0:
             parent[window] = ground_pixel
             return
-        order = s.order[:count]
         find_edges(tile_keys, tiling.stencil, tiling.stencil.neighbours, s.edges)
         _join(order, s.edges, tiling.stencil.offsets, s.spare, s.sets, s.lowest, s.below)
 
@@ -80,7 +82,7 @@ def build_tile(
 
         result = tile_keys.view(np.int32)
         result.fill(ground_pixel)
-        s.pointers[count] = ground_pixel
+        s.pointers[len(order)] = ground_pixel
         _file_tile(
             order, levels, s.below, s.arcs, s.links[:links],
             tiling.pixel_offsets, tiling.first_pixel(window), first_entry, first_arc,
@@ -89,53 +91,60 @@ def build_tile(
         parent[window] = tiling.interior(result, window)
 
 
+def _sort(keys: np.ndarray, s: Scratch) -> np.ndarray:
+    """Radix sort, in as few passes as the tile's range of keys needs: the position of each rank."""
+    count, highest, spread = _select(keys, s.selected)
+    order = selected = s.selected[:count]
+    bits = spread.bit_length()
+    passes = math.ceil(bits / MAX_DIGIT_BITS)
+    for done in range(passes):
+        digit_bits = math.ceil(bits / passes)
+        target = (s.order if (passes - done) % 2 else s.spare)[:count]
+        shift, buckets = done * digit_bits, s.buckets[: 2**digit_bits]
+        _sort_by_digit(keys, highest, shift, selected, s.digits, buckets, order, target)
+        order = target
+    return order
+
+
 @kernel
-def _sort(keys: np.ndarray, counts: np.ndarray, spare: np.ndarray, order: np.ndarray) -> int:
-    """Radix sort: put the position of each rank in `order`, and return how many there are."""
+def _select(keys: np.ndarray, selected: np.ndarray) -> tuple[int, np.uint32, np.uint32]:
+    """List the positions whose key is not 0. Return their count, highest key and range of keys."""
     highest, below_lowest = np.uint32(0), np.uint32(0xFFFF_FFFF)
     for p in range(len(keys)):
         highest = max(highest, keys[p])
         below_lowest = min(below_lowest, np.uint32(keys[p] - 1))  # key 0 wraps out of the way
-    if highest == 0:
-        return 0
-    bits = 32 - np.int64(leading_zeros(np.uint32(highest - below_lowest - 1)))
-    passes = (bits + MAX_DIGIT_BITS - 1) // MAX_DIGIT_BITS
-    digit_bits = (bits + passes - 1) // max(passes, 1)
-
-    source, target = (spare, order) if passes % 2 else (order, spare)
     count = 0
     for p in range(len(keys)):
-        source[np.uintp(count)] = p
+        selected[np.uintp(count)] = p
         count += keys[p] != 0
-    for done in range(passes):
-        buckets = counts[: 1 << digit_bits]
-        _sort_by_digit(keys, highest, done * digit_bits, buckets, source[:count], target)
-        source, target = target, source
-    return count
+    return count, highest, np.uint32(highest - below_lowest - 1)
 
 
-@inline
+@kernel
 def _sort_by_digit(
     keys: np.ndarray,
-    highest: np.uint32,
+    highest: int,
     shift: int,
+    selected: np.ndarray,
+    digits: np.ndarray,
     buckets: np.ndarray,
     source: np.ndarray,
     target: np.ndarray,
 ) -> None:
-    mask = len(buckets) - 1
+    for p in range(len(keys)):
+        digits[p] = np.uint32(highest - keys[p]) >> (shift & 31) & (len(buckets) - 1)
     for digit in range(len(buckets)):
         buckets[digit] = 0
-    for p in source:
-        buckets[np.uintp((highest - keys[p]) >> shift & mask)] += 1
+    for i in range(len(selected)):  # the positions of `source`, in the order of memory
+        buckets[digits[selected[i]]] += 1
     start = 0
     for digit in range(len(buckets)):
         buckets[digit], start = start, start + buckets[digit]
-    for p in source:
-        bucket = np.uintp((highest - keys[p]) >> shift & mask)
-        place = buckets[bucket]
-        buckets[bucket] = place + 1
-        target[place] = p
+    for i in range(len(source)):
+        p = source[i]
+        digit = digits[p]
+        place = buckets[digit]
+        target[place], buckets[digit] = p, place + 1
 
 
 @kernel
@@ -190,8 +199,7 @@ def _canonicalize(
         rank = np.uint16(i)
         level, under = keys[order[rank]], below[rank]
         node_under = node[under]
-        # Arithmetic, as LLVM would make a choice between the two a branch, which is mispredicted.
-        node[rank] = rank + (levels[under] == level) * (node_under - rank)
+        node[rank] = node_under if levels[under] == level else rank
         levels[rank], below[rank] = level, node_under
 
 

@@ -13,7 +13,6 @@ from maxtree_gpu.cpu.stencil import stencil
 MAX_POSITIONS = 2**16  # in a tile with its margin, so that a position fits 16 bits
 
 Window = tuple[slice, ...]
-Border = tuple[int, Window]  # its axis, and the two layers of pixels that face across it
 
 
 class Tiling:
@@ -45,8 +44,8 @@ class Tiling:
     def tiles(self) -> Iterator[Window]:
         return itertools.product(*self._spans)
 
-    def borders(self) -> Iterator[Border]:
-        """The borders between the tiles.
+    def borders(self) -> Iterator[tuple[int, Window]]:
+        """Each border's axis, and the window of the two layers of pixels that face across it.
 
         The array is cut along its first axis, each piece along the second, and so on. So an edge
         is in one window only, and all the edges within a layer belong to later axes or to tiles.

@@ -47,11 +47,8 @@ def test_a_cut_is_the_components_of_the_edges_within_alpha(device, rng, shape, d
     for alpha in (0, 1, 1.5, levels / 4, np.inf):
         within = weights <= alpha
         edges = np.ones(within.sum()), (first[within], second[within])
-        count, expected = sparse.csgraph.connected_components(sparse.coo_array(edges, (size, size)))
-        labels = tree.cut(alpha)
-        assert labels.shape == shape[:2]
-        assert np.unique(labels).tolist() == list(range(1, count + 1))
-        assert len(set(zip(labels.ravel(), expected, strict=True))) == count
+        _, expected = sparse.csgraph.connected_components(sparse.coo_array(edges, (size, size)))
+        np.testing.assert_array_equal(tree.cut(alpha), expected.reshape(shape[:2]) + 1)
 
 
 def test_the_alpha_tree_has_the_same_bits_on_every_device(device, rng):

@@ -31,7 +31,7 @@ def test_attributes_are_those_of_each_region(device, rng, shape):
 
 
 def test_attributes_have_the_same_bits_on_every_device(device, rng):
-    image = (rng.normal(size=(25, 31)) * 10.0 ** rng.integers(-9, 9, (25, 31))).astype(np.float32)
+    image = (rng.normal(size=(25, 31)) * 10.0 ** rng.integers(-44, 9, (25, 31))).astype(np.float32)
     ours, reference = (max_tree(image, device=where).nodes for where in (device, "cpu"))
     for name in ("parent", "level", "area", "flux", "centroid", "covariance", "bbox", "contrast"):
         assert getattr(ours, name).tobytes() == getattr(reference, name).tobytes(), name

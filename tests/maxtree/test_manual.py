@@ -1,0 +1,22 @@
+"""What docs/tree-library.md shows, run as it is written."""
+
+import doctest
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_examples_print_what_the_page_says():
+    page = str(ROOT / "docs" / "tree-library.md")
+    results = doctest.testfile(page, module_relative=False, encoding="utf-8")
+    assert results.attempted > 0
+    assert results.failed == 0
+
+
+def test_the_benchmark_reports_every_section(higra):
+    command = [sys.executable, ROOT / "benchmarks" / "tree_speed.py", "--side", "64"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.stderr == ""  # its exit status depends on the timings
+    assert run.stdout.count("Higra / ours") == 9
