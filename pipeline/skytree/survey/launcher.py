@@ -36,7 +36,7 @@ DASK_SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
 }
-WARM_UP_SHAPE = (128, 128)
+WARM_UP_SHAPE = (160, 160)
 COULD_NOT_START = 3
 
 
@@ -98,7 +98,7 @@ def warm_up(device: Device) -> None:
     extraction = science.extract(pixels, whole, whole, calibration, apertures=(5,), device=backend)
     science.classify(extraction.columns, calibration)
     # So small an image is one tile of a tree, which leaves the kernels that merge tiles.
-    maxtree_gpu.max_tree(np.tile(pixels.data, (3, 3)), floor=pixels.data.mean(), device=backend)
+    maxtree_gpu.max_tree(np.tile(pixels.data, (2, 2)), floor=pixels.data.mean(), device=backend)
 
 
 class _Supervisor:
