@@ -1,0 +1,111 @@
+"""Matplotlib's side of the plots: a chart, a window of pixels, or outlines, on given axes."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.collections import EllipseCollection
+from matplotlib.lines import Line2D
+
+from skytree.io.catalog import Rows
+from skytree.outlines import COLOURS, ellipses, kinds
+from skytree.pixels import Window
+from skytree.view.charts import Chart
+from skytree.view.stretch import stretched
+
+CHART_INCHES, IMAGE_INCHES = (5.6, 4.0), (6.0, 6.0)
+GREYS = colormaps["gray"].with_extremes(bad="#3b1f1f")
+
+
+def axes_or_new(ax: Axes | None, inches: tuple[float, float] = CHART_INCHES) -> Axes:
+    return ax or plt.subplots(figsize=inches, layout="constrained")[1]
+
+
+def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
+    ax = axes_or_new(ax)
+    for series in chart.series:
+        some = series.shown(chart.log_y)
+        style = {"marker": "o", "linestyle": "", "markersize": chart.dot_size, "mew": 0}
+        style = {"linewidth": 2} if series.style == "line" else style | {"rasterized": True}
+        ax.plot(series.x[some], series.y[some], color=series.colour, label=series.label, **style)
+    ax.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+    ax.ticklabel_format(useOffset=False)
+    if chart.log_y and chart.points:
+        log_scale(ax)
+    if chart.flip_x:
+        ax.xaxis.set_inverted(True)
+    if chart.x_period:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(5))
+        ax.xaxis.set_major_formatter(lambda x, _: f"{chart.wrapped(x):.7g}")
+    if chart.names:
+        ax.set_xlim(0.5, len(chart.names) + 0.5)
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    if chart.names_fit:
+        ax.set_xticks(range(1, len(chart.names) + 1), chart.names)
+    if any(series.label for series in chart.series):
+        # Matplotlib's search for the best place takes minutes among millions of points.
+        place = "best" if chart.points < 50_000 else "upper left"
+        ax.legend(loc=place, markerscale=6 / chart.dot_size, edgecolor="none", handletextpad=0.3)
+    tidy(ax)
+    return ax
+
+
+def log_scale(ax: Axes) -> None:
+    """Along y, with plain numbers for ticks."""
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if high / low < 200:
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def tidy(ax: Axes) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color="#e9edf0")
+    ax.set_axisbelow(True)
+
+
+def extent(window: Window) -> tuple[float, float, float, float]:
+    """Where a window's edges are, in the catalog's x and y."""
+    return window.x0 - 0.5, window.x1 - 0.5, window.y0 - 0.5, window.y1 - 0.5
+
+
+def draw_pixels(
+    ax: Axes, pixels: np.ndarray, window: Window, levels: tuple[float, float] | None = None
+) -> None:
+    grey = stretched(pixels, levels)
+    ax.imshow(grey, GREYS, vmin=0, vmax=1, origin="lower", extent=extent(window))
+
+
+def draw_outlines(ax: Axes, rows: Rows) -> list[Line2D]:
+    """Draw each row's ellipse, and return the entries of a legend."""
+    x, y, major, minor, angle = ellipses(rows).T
+    kind_of = kinds(rows)
+    outlines = EllipseCollection(
+        2 * major,
+        2 * minor,
+        angle,
+        units="xy",
+        offsets=np.column_stack([x, y]),
+        offset_transform=ax.transData,
+        facecolors="none",
+        edgecolors=[COLOURS[kind] for kind in kind_of],
+        linewidths=0.9,
+    )
+    ax.add_collection(outlines, autolim=False)
+    return [
+        Line2D([], [], marker="o", linestyle="", color=colour, fillstyle="none", label=kind)
+        for kind, colour in COLOURS.items()
+        if kind in kind_of
+    ]
+
+
+def segment_colours(labels: np.ndarray) -> np.ndarray:
+    """RGBA that is clear on the sky, with hues that differ between neighbouring labels."""
+    golden_ratio = (5**0.5 - 1) / 2
+    colours = colormaps["hsv"](labels * golden_ratio % 1, bytes=True)
+    colours[..., 3] = 130 * (labels > 0)
+    return colours

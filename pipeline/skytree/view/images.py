@@ -1,0 +1,113 @@
+"""The pixels behind a finished run: its tiles' images, and the check images that it wrote."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from astropy.io import fits
+
+from skytree.config import CHECK_IMAGES, load_config
+from skytree.errors import SkytreeError
+from skytree.io.discover import find_tiles
+from skytree.io.source import open_tile
+from skytree.io.tile import Tile
+from skytree.pixels import Window
+from skytree.survey.folder import tile_folder
+
+if TYPE_CHECKING:
+    from skytree.survey.finished import Run
+
+IMAGE = "image"
+
+
+class Images:
+    """Reads windows of a run's tiles, which may reach beyond their edges."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def name_of(self, tile: str | None) -> str:
+        """The name of a finished tile; of the first, for None."""
+        if tile is None:
+            return next(iter(self._shapes))
+        if tile in self._run.failed:
+            raise SkytreeError(f"tile {tile} failed: {self._run.failed[tile]}")
+        if tile not in self._shapes:
+            some = ", ".join(list(self._shapes)[:3])
+            raise SkytreeError(f"no tile is called {tile!r}; `tiles` has their names, as {some}")
+        return str(tile)
+
+    def whole(self, tile: str) -> Window:
+        return Window.whole(self._shapes[tile])
+
+    def has(self, tile: str, kind: str) -> bool:
+        return self._path(tile, kind).exists()
+
+    def read(self, tile: str, window: Window, kind: str = IMAGE) -> np.ndarray:
+        """The image or a check image. Outside the tile it is NaN, or 0 for one of integers."""
+        inside = window.cut_to(self.whole(tile))
+        if not all(inside.shape):
+            raise SkytreeError(f"{window} lies outside tile {tile}")
+        if kind == IMAGE:
+            with open_tile(self.described(tile), self._scratch) as source:
+                values = source.read(inside).data
+        else:
+            values = self._check_image(tile, kind, inside)
+        if inside == window:
+            return values
+        padded = np.full(window.shape, np.nan if values.dtype.kind == "f" else 0, values.dtype)
+        padded[inside.within(window).slices] = values
+        return padded
+
+    def described(self, tile: str) -> Tile:
+        found = self._described.get(tile)
+        if isinstance(found, Tile):
+            return found
+        raise SkytreeError(found.cause if found else f"the image of tile {tile} is there no more")
+
+    def _check_image(self, tile: str, kind: str, window: Window) -> np.ndarray:
+        if kind not in CHECK_IMAGES:
+            raise SkytreeError(
+                f"no image is called {kind!r}: use {IMAGE}, {', '.join(CHECK_IMAGES)}"
+            )
+        if not self.has(tile, kind):
+            raise SkytreeError(
+                f"{self._path(tile, kind)}: was not written; add {kind} to output.check_images"
+            )
+        with fits.open(self._path(tile, kind), memmap=False) as hdus:
+            values = hdus[0].section[window.slices]
+        return values.astype(values.dtype.newbyteorder("="))
+
+    def _path(self, tile: str, kind: str) -> Path:
+        return tile_folder(self._run.directory, tile) / f"{kind}.fits"
+
+    @cached_property
+    def _shapes(self) -> dict[str, tuple[int, int]]:
+        done = (row for row in self._run.tiles if row["status"] == "done")
+        return {str(row["tile"]): (int(row["height"]), int(row["width"])) for row in done}
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        return {tile.name: tile for tile in find_tiles(load_config(self._run.record["config"]))}
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """Where compressed tiles are unpacked, once each; the run's folder may be read-only."""
+        path = tempfile.mkdtemp(prefix="skytree-")
+        weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
+        return Path(path)
+
+
+def window_on(source: Mapping[str, Any], size: int) -> Window:
+    """A square whose middle pixel, number `size // 2` each way, holds this source."""
+    if size < 1:
+        raise SkytreeError(f"size: must be at least 1 pixel, not {size}")
+    y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
+    return Window(y, y + size, x, x + size)

@@ -1,0 +1,239 @@
+"""`run.plot`: a finished run's plots, of one line each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import pyplot as plt
+
+from skytree.errors import SkytreeError
+from skytree.flags import Flag
+from skytree.pixels import Window
+from skytree.view import charts, drawing
+from skytree.view.images import IMAGE, Images, window_on
+
+if TYPE_CHECKING:
+    from astropy.table import Row, Table
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from skytree.survey.finished import Run
+
+Range = tuple[int, int] | None
+
+WIDEST_VIEW = 2048  # pixels, unless more are asked for; a screen shows no more
+MOST_CUTOUTS, CUTOUTS_PER_LINE = 64, 8
+CUTOUT_INCHES = 1.2
+PSF_SNR = 30  # of a star whose own size and shape say something of the PSF
+
+
+class Columns(Mapping[str, np.ndarray]):
+    """An astropy table's columns as plain arrays, with NaN for null."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._table.colnames:
+            raise SkytreeError(f"the table has no column {name!r}")
+        column = self._table[name]
+        null = {"f": np.nan, "U": ""}.get(column.dtype.kind, 0)
+        return np.asarray(np.ma.filled(column, null))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table.colnames)
+
+    def __len__(self) -> int:
+        return len(self._table.colnames)
+
+
+class Plots:
+    """Each plot draws on `ax`, or on a new figure, and returns what it drew on.
+
+    rows: any selection of the catalog; all of it by default.
+    tile: a tile's name; the first by default.
+    x, y: a range of its pixels, the upper end left out; by default the middle 2048.
+    """
+
+    def __init__(self, run: Run, images: Images) -> None:
+        self._run, self._images = run, images
+
+    def image(
+        self,
+        tile: str | None = None,
+        kind: str = IMAGE,
+        *,
+        x: Range = None,
+        y: Range = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A tile, or one of its check images."""
+        tile, window = self._view(tile, x, y)
+        pixels = self._images.read(tile, window, kind)
+        ax = drawing.axes_or_new(ax, drawing.IMAGE_INCHES)
+        if kind in (IMAGE, "residual", "significance"):
+            drawing.draw_pixels(ax, pixels, window)
+        else:
+            shown = ax.imshow(pixels, origin="lower", extent=drawing.extent(window))
+            ax.figure.colorbar(shown, ax=ax, shrink=0.8)
+        ax.set(title=tile if kind == IMAGE else f"{tile}: {kind}", xlabel="x", ylabel="y")
+        return ax
+
+    def sources(
+        self,
+        tile: str | None = None,
+        rows: Table | None = None,
+        *,
+        x: Range = None,
+        y: Range = None,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """A tile, with the ellipse that holds 90% of each source's light."""
+        tile, window = self._view(tile, x, y)
+        ax = self.image(tile, x=x, y=y, ax=ax)
+        if legend := drawing.draw_outlines(ax, self._rows_in(tile, window, rows)):
+            style = {"facecolor": "black", "edgecolor": "none", "labelcolor": "white"}
+            ax.legend(handles=legend, loc="upper right", handletextpad=0, **style)
+        return ax
+
+    def segments(
+        self, tile: str | None = None, *, x: Range = None, y: Range = None, ax: Axes | None = None
+    ) -> Axes:
+        """A tile, with each source's pixels in a colour of their own."""
+        tile, window = self._view(tile, x, y)
+        colours = drawing.segment_colours(self._images.read(tile, window, "segmentation"))
+        ax = self.image(tile, x=x, y=y, ax=ax)
+        ax.imshow(colours, origin="lower", extent=drawing.extent(window), interpolation="nearest")
+        ax.set_title(f"{tile}: segments")
+        return ax
+
+    def cutouts(
+        self, rows: Table, size: int = 41, kind: str = IMAGE, *, label: str = "mag_total"
+    ) -> Figure:
+        """A picture of each of the first 64 rows, `size` pixels wide, under its `label` column."""
+        if not len(rows):
+            raise SkytreeError("the selection has no rows to cut out")
+        shown = rows[:MOST_CUTOUTS]
+        labels = Columns(shown)[label].tolist()
+        pixels = [self._run.cutout(source, size, kind) for source in shown]
+        across = min(len(shown), CUTOUTS_PER_LINE)
+        down = math.ceil(len(shown) / across)
+        inches = CUTOUT_INCHES * across, (CUTOUT_INCHES + 0.22) * down
+        figure = plt.figure(figsize=inches, layout="constrained")
+        for number, source in enumerate(shown):
+            ax = figure.add_subplot(down, across, number + 1)
+            levels = self._levels(source["tile"]) if kind == IMAGE else None
+            drawing.draw_pixels(ax, pixels[number], window_on(source, size), levels)
+            drawing.draw_outlines(ax, Columns(shown[number : number + 1]))
+            value = labels[number]
+            text = f"{value:.4g}" if isinstance(value, float) else str(value)
+            ax.set_title(text, size="small", pad=3, parse_math=False)
+            ax.set_axis_off()
+        if len(rows) > len(shown):
+            figure.suptitle(f"The first {len(shown)} of {len(rows):,}")
+        return figure
+
+    def counts(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
+        """Primary sources per magnitude, over the area of the whole survey."""
+        everything = Columns(self._run.catalog)
+        area = charts.survey_area(everything, Columns(self._run.tiles))
+        return drawing.draw_chart(charts.counts(self._rows(rows), area), ax)
+
+    def sizes(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
+        """The half-light radius against magnitude, by class."""
+        return drawing.draw_chart(charts.sizes(self._rows(rows)), ax)
+
+    def p_star(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
+        """The probability of being a star against magnitude."""
+        return drawing.draw_chart(charts.p_star(self._rows(rows)), ax)
+
+    def sky(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
+        """Where the primary sources are."""
+        return drawing.draw_chart(charts.sky(self._rows(rows)), ax)
+
+    def colours(
+        self,
+        blue: str,
+        middle: str,
+        red: str,
+        rows: Table | None = None,
+        *,
+        flux: str = "total",
+        ax: Axes | None = None,
+    ) -> Axes:
+        """The colour-colour plot of three bands, from one kind of flux."""
+        chart = charts.colour_colour(self._rows(rows), blue, middle, red, flux)
+        return drawing.draw_chart(chart, ax)
+
+    def tiles(self, column: str = "depth_mag", *, ax: Axes | None = None) -> Axes:
+        """Any numeric column of `run.tiles`, such as seeing or depth_mag, tile by tile."""
+        return drawing.draw_chart(charts.by_tile(Columns(self._run.tiles), column), ax)
+
+    def psf(self, tile: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """A tile's clean, bright stars: their own size as colour, and their shape as a whisker."""
+        tile = self._images.name_of(tile)
+        window = self._images.whole(tile)
+        rows = self._rows_in(tile, window)
+        clean = rows["flags"] & ~int(Flag.DUPLICATE) == 0
+        stars = clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
+        x, y, r50, a, b, theta = (
+            rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"]
+        )
+        ax = drawing.axes_or_new(ax, (5.6, 4.6))
+        ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)")
+        if stars.any():
+            whiskers = (1 - b / a) * np.exp(1j * np.radians(theta))
+            bare = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}
+            lines = ax.quiver(x, y, whiskers.real, whiskers.imag, scale=1, width=0.004, **bare)
+            ax.quiverkey(lines, 0.93, -0.11, 0.1, "1 − b/a = 0.1", labelpos="W", labelsep=0.25)
+        left, right, bottom, top = drawing.extent(window)
+        ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", xlabel="x", ylabel="y")
+        ax.set_title(f"{tile}: the PSF, from {stars.sum():,} stars")
+        return ax
+
+    def tree(self, source: Row, size: int = 41) -> Figure:
+        """The pixels around a source beside their max-tree, with the verdict on each branch.
+
+        Needs the `significance` check image. This is the first tree, before any subtraction.
+        """
+        from skytree.view import branches  # which loads the compiled science
+
+        tile, window = str(source["tile"]), window_on(source, size)
+        significance = self._images.read(tile, window, "significance")
+        about, rows = self._about(tile), self._rows_in(tile, window)
+        found = branches.trace(significance, window, rows, about["threshold"], about["fwhm"])
+        figure = plt.figure(figsize=(10, 4.6), layout="constrained")
+        left, right = figure.subplots(1, 2, width_ratios=(2, 3))
+        drawing.draw_pixels(left, self._images.read(tile, window), window, self._levels(tile))
+        left.set(title="The pixels", xlabel="x", ylabel="y", autoscale_on=False)
+        legend: Any = branches.mark_peaks(left, found, rows)
+        branches.draw_tree(right, found, about["threshold"])
+        right.set_title("The tree of their significance")
+        figure.legend(handles=legend, loc="outside lower center", ncols=4, frameon=False)
+        return figure
+
+    def _rows(self, rows: Table | None) -> Columns:
+        return Columns(self._run.catalog if rows is None else rows)
+
+    def _rows_in(self, tile: str, window: Window, rows: Table | None = None) -> Columns:
+        table = self._run.catalog if rows is None else rows
+        columns = Columns(table)
+        return Columns(table[(columns["tile"] == tile) & window.holds(columns["x"], columns["y"])])
+
+    def _about(self, tile: str) -> Row:
+        return self._run.tiles[self._run.tiles["tile"] == tile][0]
+
+    def _levels(self, tile: str) -> tuple[float, float]:
+        about = self._about(tile)
+        return about["sky"], about["noise"]
+
+    def _view(self, tile: str | None, x: Range, y: Range) -> tuple[str, Window]:
+        tile = self._images.name_of(tile)
+        shape = self._images.whole(tile).shape
+        row, column = (side // 2 for side in shape)
+        middle = Window(row, row, column, column).grown(WIDEST_VIEW // 2, shape)
+        y, x = y or (middle.y0, middle.y1), x or (middle.x0, middle.x1)
+        return tile, Window(*map(int, (*y, *x)))

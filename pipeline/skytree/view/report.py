@@ -1,0 +1,219 @@
+"""report.html: what ran, what failed and what stands out, in one file that needs no network.
+
+Every list in it is cut short and every plot is of a sample, so it is small for any survey.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skytree.columns import TILE_COLUMNS
+from skytree.errors import SkytreeError
+from skytree.io.catalog import Rows
+from skytree.io.catalog_sample import sample_rows
+from skytree.io.rows import read_rows
+from skytree.io.source import open_tile
+from skytree.io.tile import Tile
+from skytree.outlines import COLOURS
+from skytree.pixels import Window
+from skytree.view import charts, svg
+from skytree.view.outliers import FEWEST_TILES, Outlier, depth_column, find_outliers, width_column
+
+Record = Mapping[str, Any]
+
+PLOTTED = ("is_primary", "flags", "class", "mag_total", "flux_total", "r50", "p_star", "ra", "dec")
+MOST_ROWS = 20_000
+MOST_LINES = 30  # of a table
+MOST_NAMES = 5  # of tiles, in one cell
+LONGEST_TEXT = 600
+PICTURE_SIDE = 512
+MOST_UNPACKED_BYTES = 32 << 20  # that a picture is worth
+# The page may load nothing and run nothing, whatever a file's name holds.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+def write_report(
+    path: Path, catalog: Path, record: Record, done: Mapping[str, tuple[Tile, Path]]
+) -> None:
+    """`record` is run.json, and `done` has each finished tile with the file of its rows.
+
+    Compressed images are unpacked beside `path`.
+    """
+    rows, step = sample_rows(catalog, "CATALOG", PLOTTED, MOST_ROWS)
+    tiles, _ = sample_rows(catalog, "TILES", [column.name for column in TILE_COLUMNS])
+    outliers = find_outliers(tiles)
+    directory = record["config"]["output"]["directory"]
+    sections = {
+        "Failed tiles": _table(("Tile", "Cause"), list(record["failed"].items())),
+        "Notes": _table(("Tiles", "Note"), [(_names(t), n) for n, t in record["notes"].items()]),
+        "Sources on the image": _pictures(tiles, outliers, done, path.parent),
+        "The catalog": _charts(rows, step, tiles, outliers),
+        "Tiles that stand out": _outliers(tiles, outliers),
+        "Tiles": _tiles(tiles),
+        "What ran": _what_ran(record),
+    }
+    page = [
+        '<!DOCTYPE html><html lang="en"><meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>skytree: {_text(Path(directory).name)}</title>",
+        f"<style>{resources.files(__package__).joinpath('report.css').read_text()}</style>",
+        f'<h1>skytree report</h1><div class="quiet">{_text(directory)}</div>',
+        _totals(record, tiles),
+        *(f"<h2>{title}</h2>\n{body}" for title, body in sections.items() if body),
+        "</html>\n",
+    ]
+    # A file's name may hold bytes that are no text in any encoding.
+    path.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
+
+
+def _totals(record: Record, tiles: Rows) -> str:
+    failed = len(record["failed"])
+    totals = {
+        "tiles done": f"{record['tiles'] - failed:,} of {record['tiles']:,}",
+        "sources": f"{record['primary']:,}",
+        "stars": f"{record['stars']:,}",
+        "galaxies": f"{record['galaxies']:,}",
+    }
+    for column in width_column(tiles), depth_column(tiles):
+        if len(known := tiles[column][np.isfinite(tiles[column])]):
+            totals[charts.TILE_LABELS[column]] = _cell(np.median(known))
+    boxes = [f"<div><b>{value}</b>{label}</div>" for label, value in totals.items()]
+    if failed:
+        boxes.insert(1, f'<div class="bad"><b>{failed:,}</b>failed</div>')
+    return f'<div class="totals">{"".join(boxes)}</div>'
+
+
+def _pictures(
+    tiles: Rows, outliers: Sequence[Outlier], done: Mapping[str, tuple[Tile, Path]], scratch: Path
+) -> str:
+    """The middle of the tile with the median number of sources, and of the oddest or fullest."""
+    ranked = [i for i in np.argsort(tiles["primary"], stable=True) if tiles["tile"][i] in done]
+    chosen = {ranked[(len(ranked) - 1) // 2]: "a typical tile"}
+    if outliers:
+        chosen[outliers[0].index] = f"which stands out in {outliers[0].quantity}"
+    else:
+        chosen.setdefault(ranked[-1], "which has the most sources")
+    figures = []
+    for index, why in chosen.items():
+        tile, rows = done[tiles["tile"][index]]
+        if pictured := _middle(tile, scratch):
+            title = tile.name if len(done) == 1 else f"{tile.name}, {why}"
+            figures.append(_figure(title, svg.draw_sources(*pictured, read_rows(rows), title)))
+    key = " ".join(f'<span style="color:{c}">●&nbsp;{kind}</span>' for kind, c in COLOURS.items())
+    caption = f"Ellipses hold 90% of the light. At most the middle {PICTURE_SIDE} pixels are shown."
+    pictures = f'<div class="figures pictures">{"".join(figures)}</div>'
+    return f'{pictures}<p class="quiet">{key} &emsp; {caption}</p>' if figures else ""
+
+
+def _middle(tile: Tile, scratch: Path) -> tuple[np.ndarray, Window] | None:
+    """None for a tile that is slow to unpack, or that is gone since it was processed."""
+    unpacked = sum(
+        (plane.file.end if plane.file.packing else 0)
+        + plane.tile_compressed * plane.planes * np.prod(plane.shape) * plane.stored_type.itemsize
+        for plane in tile.planes
+    )
+    if unpacked > MOST_UNPACKED_BYTES:
+        return None
+    y, x = (side // 2 for side in tile.shape)
+    window = Window(y, y, x, x).grown(PICTURE_SIDE // 2, tile.shape)
+    try:
+        with open_tile(tile, scratch) as source:
+            return source.read(window).data, window
+    except SkytreeError:
+        return None
+
+
+def _charts(rows: Rows, step: int, tiles: Rows, outliers: Sequence[Outlier]) -> str:
+    drawn = [charts.counts(rows, charts.survey_area(rows, tiles), step)]
+    drawn += charts.sizes(rows), charts.p_star(rows), charts.sky(rows)
+    for column in (width_column(tiles), depth_column(tiles)) if len(tiles["tile"]) > 1 else ():
+        odd = [outlier.index for outlier in outliers if outlier.quantity == column]
+        drawn.append(charts.by_tile(tiles, column, np.isin(np.arange(len(tiles["tile"])), odd)))
+    figures = "".join(_figure(c.title, svg.draw_chart(c)) for c in drawn if c.points)
+    sampled = f'<p class="quiet">Drawn from one row in {step:,}.</p>' if step > 1 else ""
+    return figures and f'<div class="figures">{figures}</div>{sampled}'
+
+
+def _outliers(tiles: Rows, outliers: Sequence[Outlier]) -> str:
+    if (tiles["status"] == "done").sum() < FEWEST_TILES:
+        return ""
+    lines = [
+        (tiles["tile"][o.index], charts.TILE_LABELS.get(o.quantity, o.quantity), o.value, o.usual)
+        for o in outliers
+    ]
+    even = "<p>None does, in seeing, depth, sources per megapixel or usable share.</p>"
+    return _table(("Tile", "In", "Its value", "The median"), lines) or even
+
+
+def _tiles(tiles: Rows) -> str:
+    columns = "tile", width_column(tiles), depth_column(tiles), "sky", "noise", "psf_stars"
+    columns += "primary", "stars", "galaxies"
+    lines = zip(*(tiles[name][tiles["status"] == "done"] for name in columns), strict=True)
+    return _table([charts.TILE_LABELS.get(name, name) for name in columns], list(lines))
+
+
+def _what_ran(record: Record) -> str:
+    lines = {
+        "Workers": record["workers"],
+        "Devices": _names(record["devices"]),
+        "Tiles kept from before": record["reused"],
+        "Seconds": _pairs(record["wall_seconds"]),
+        "Seconds, summed over tiles": _pairs(record["stage_seconds"]),
+        "Versions": _pairs(record["versions"]),
+    }
+    settings = "\n".join(_text(line) for line in _settings(record["config"]))
+    config = f"<details><summary>Config</summary><pre>{settings}</pre></details>"
+    return _table((), list(lines.items())) + config
+
+
+def _settings(config: Record) -> Iterator[str]:
+    for key, value in config.items():
+        if key == "tiles" and len(value) > MOST_NAMES:
+            value = [*value[:MOST_NAMES], f"and {len(value) - MOST_NAMES:,} more"]
+        yield f"{key}: {json.dumps(value, ensure_ascii=False)}"
+
+
+def _table(head: Sequence[str], lines: Sequence[Iterable[Any]]) -> str:
+    if not lines:
+        return ""
+    cells = ["".join(f"<th>{title}</th>" for title in head)]
+    cells += ["".join(f"<td>{_cell(value)}</td>" for value in line) for line in lines[:MOST_LINES]]
+    table = "<table>" + "\n".join(f"<tr>{line}</tr>" for line in cells if line) + "</table>"
+    if (more := len(lines) - MOST_LINES) > 0:
+        table += f'<p class="quiet">And {more:,} more: see the TILES table of catalog.fits.</p>'
+    return table
+
+
+def _figure(title: str, drawing: str) -> str:
+    return f"<figure><figcaption>{_text(title)}</figcaption>{drawing}</figure>\n"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    if isinstance(value, float | np.floating):
+        return f"{value:,.4g}" if np.isfinite(value) else "–"
+    return _text(value)
+
+
+def _pairs(values: Record) -> str:
+    return ", ".join(
+        f"{k} {v:.1f}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items()
+    )
+
+
+def _names(names: Sequence[str]) -> str:
+    more = len(names) - MOST_NAMES
+    return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _text(text: str) -> str:
+    return escape(text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "…")
