@@ -10,14 +10,16 @@ from skytree.errors import SkytreeError
 if TYPE_CHECKING:
     from skytree.survey.finished import Run
     from skytree.survey.finished import open_run as open
+    from skytree.survey.injection import inject
     from skytree.survey.runner import run
 
-__all__ = ["Run", "SkytreeError", "open", "run"]
+__all__ = ["Run", "SkytreeError", "inject", "open", "run"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `skytree --help` loads no NumPy.
 _LAZY = {
     "Run": ("skytree.survey.finished", "Run"),
+    "inject": ("skytree.survey.injection", "inject"),
     "open": ("skytree.survey.finished", "open_run"),
     "run": ("skytree.survey.runner", "run"),
 }

@@ -69,6 +69,20 @@ def _demo(args: argparse.Namespace) -> int:
     return _run(args)
 
 
+def _inject(args: argparse.Namespace) -> int:
+    from maxtree_gpu import jit
+    from skytree.survey.injection import describe, save
+    from skytree.survey.progress import say_compiling
+
+    jit.on_compile(say_compiling)
+    config = _config(args, args.inputs)
+    options = {name: getattr(args, name) for name in ("tile", "magnitudes", "count", "r50", "seed")}
+    table = skytree.inject(config, **options)
+    print(describe(table))
+    print(f"Table: {save(table, config.output.directory)}")
+    return DONE
+
+
 def _check(args: argparse.Namespace) -> int:
     from skytree.io.check import check
 
@@ -140,6 +154,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_inputs(check)
     _add_set(check)
 
+    inject = command(_inject, "add sources to a tile, and report completeness and flux bias")
+    _add_inputs(inject)
+    _add_inject_options(inject)
+
     command(_doctor, "list the devices, and hold each GPU's results against the CPU's")
 
     words = list(sys.argv[1:] if argv is None else argv)
@@ -164,6 +182,18 @@ def _add_set(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override a config key, such as compute.chunk_size=2048; may be repeated",
     )
+
+
+def _add_inject_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tile", metavar="NAME", help="the tile to add to (default: the first)")
+    add("--magnitudes", type=float, nargs="+", metavar="MAG", help="default: across its depth")
+    add("--count", type=int, default=200, metavar="N", help="at each magnitude (default: 200)")
+    add("--r50", type=float, default=0.0, metavar="PIXELS", help="add discs this large, not stars")
+    add("--seed", type=int, default=0, metavar="N", help="of the places and noise (default: 0)")
+    add("--out", metavar="DIR", help="for injection.csv (default: output.directory)")
+    add("--device", choices=("auto", "cpu", "cuda"), help="where trees are built (default: auto)")
+    _add_set(parser)
 
 
 def _add_run_options(parser: argparse.ArgumentParser, default_out: str) -> None:

@@ -90,13 +90,18 @@ def flux_columns(kind: str, meaning: str) -> tuple[Column, ...]:
     )
 
 
+def aperture_columns(apertures: Sequence[object]) -> list[Column]:
+    columns: list[Column] = []
+    for n, radius in enumerate(apertures, start=1):
+        columns += flux_columns(f"aper{n}", f"Flux in a circle of radius {radius}")
+        correction = f"Factor from a star's flux_aper{n} to its whole flux"
+        columns.append(Column(f"apcor{n}", "", correction, "f4"))
+    return columns
+
+
 def catalog_columns(apertures: Sequence[object]) -> tuple[Column, ...]:
     """Every column of a catalog with apertures of these radii, in order."""
     from skytree import science  # which declares its own columns with the class above
 
     photometry = [column for item in science.FLUXES.items() for column in flux_columns(*item)]
-    for n, radius in enumerate(apertures, start=1):
-        photometry += flux_columns(f"aper{n}", f"Flux in a circle of radius {radius}")
-        correction = f"Factor from a star's flux_aper{n} to its whole flux"
-        photometry.append(Column(f"apcor{n}", "", correction, "f4"))
-    return (*IDENTITY, *SKY, *science.COLUMNS, *photometry, ZEROPOINT)
+    return (*IDENTITY, *SKY, *science.COLUMNS, *photometry, *aperture_columns(apertures), ZEROPOINT)

@@ -65,6 +65,11 @@ class Tile:
         return self.image.shape
 
     @property
+    def bands(self) -> tuple[Tile, ...]:
+        """This tile, then its other bands."""
+        return self, *self.other_bands
+
+    @property
     def planes(self) -> tuple[Plane, ...]:
         """The image, weights and mask that there are, in this band."""
         return tuple(plane for plane in (self.image, self.weight, self.mask) if plane)

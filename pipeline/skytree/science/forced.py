@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from ..pixels import Pixels, Window
 from . import fit
 from .calibration import Calibration
-from .frame import prepare
+from .frame import MAX_HOLE, SATURATED, Frame, prepare
 from .measure import Columns, measure
 from .model import E1, E2, EXTENDED, FLUX, LOG_INDEX, LOG_RADIUS, X, Y, core_radii
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
+from .psf import Psf
 from .significance import Pyramid
 from .solver import new_problem
 
-SWEEPS = (3, 5)  # over the fluxes, before and after the pedestal is taken from what they leave
+SHAPE_COLUMNS = ("sersic_radius", "sersic_index", "sersic_e1", "sersic_e2")
+PEDESTALS = 2  # times that the pedestal is taken from what the models leave
+MAX_SWEEPS = 12  # two stars half a PSF width apart halve their fluxes' errors at each
 
 
 def photometer(
@@ -27,35 +31,92 @@ def photometer(
     y: np.ndarray,
     *,
     shapes: np.ndarray | None = None,
+    parents: np.ndarray | None = None,
     apertures: Sequence[float] = (),
 ) -> Columns:
     """Fit only the fluxes of sources at these pixels of the tile, all together; they keep a sign.
 
-    `shapes` has a row of Sérsic radius, index, e1 and e2 for each, in this tile's pixels and free
-    of its PSF; NaN is a point. `flux_total` is the flux of that shape.
+    shapes: a row of `SHAPE_COLUMNS` for each, in this tile's pixels and free of its PSF; NaN is a
+        point. `flux_total` is the flux of that shape.
+    parents: for each, the index of the source that it is a part of, or -1. A parent's fluxes
+        include its parts'.
     """
-    frame, psf, problem = (
-        prepare(pixels, window, calibration.detector),
-        calibration.psf,
-        new_problem(),
-    )
-    models = psf.point_models(x, y)
+    frame = prepare(pixels, window, calibration.detector)
+    models = shaped_models(calibration.psf, x, y, shapes)
     models[:, [X, Y]] -= window.x0, window.y0
+    states = np.zeros(len(models), fit.STATE)
+    states["hole"] = _saturated_radii(frame, models)
+    _settle(frame, models, states, calibration.psf)
+    for _ in range(PEDESTALS):
+        fit.set_sky(states, models, Pyramid(frame.canvas).pedestal(calibration.scales[0]))
+        _settle(frame, models, states, calibration.psf)
+    parents = np.full(len(models), -1) if parents is None else parents
+    return _measure_families(frame, models, states, parents, calibration, apertures)
+
+
+def shaped_models(psf: Psf, x: np.ndarray, y: np.ndarray, shapes: np.ndarray | None) -> np.ndarray:
+    """Models without flux at these pixels of the tile."""
+    models = psf.point_models(x, y)
     if shapes is not None:
         galaxies = np.isfinite(shapes).all(axis=1)
         radius, index, e1, e2 = shapes[galaxies].T
         models[galaxies, EXTENDED], models[galaxies, LOG_RADIUS] = 1, np.log(radius)
         models[galaxies, LOG_INDEX] = np.clip(np.log(index), MIN_LOG_INDEX, MAX_LOG_INDEX)
         models[galaxies, E1], models[galaxies, E2] = e1, e2
-    states = np.zeros(len(models), fit.STATE)
-    order = np.argsort(core_radii(models), stable=True)
-    for sweeps in SWEEPS:
-        for _ in range(sweeps):
-            fit.sweep_fluxes(frame.canvas, models, states, order, psf.optics, problem)
-            order = np.argsort(-models[:, FLUX], stable=True)
-        fit.set_sky(states, models, Pyramid(frame.canvas).pedestal(calibration.scales[0]))
-    columns, _ = measure(frame, models, states, calibration, apertures)
+    return models
+
+
+def carry_shapes(shapes: np.ndarray, jacobians: np.ndarray) -> np.ndarray:
+    """Shapes on other pixels, given each one's 2 x 2 derivative of the new pixels by the old."""
+    radius, index, e1, e2 = shapes.T
+    mean = np.sqrt(1 + e1**2 + e2**2)
+    ellipses = np.moveaxis(radius**2 * np.array([[mean + e1, e2], [e2, mean - e1]]), -1, 0)
+    (xx, xy), (_, yy) = np.moveaxis(jacobians @ ellipses @ jacobians.mT, 0, -1)
+    size = np.sqrt(xx * yy - xy**2)
+    return np.column_stack([np.sqrt(size), index, (xx - yy) / 2 / size, xy / size])
+
+
+def _saturated_radii(frame: Frame, models: np.ndarray) -> np.ndarray:
+    """How far each centre is from the nearest unsaturated pixel, beyond which its fit must look."""
+    centres = np.clip(models[:, [Y, X]].round().astype(int), 0, np.subtract(frame.window.shape, 1))
+    radii = np.zeros(len(models))
+    for i in np.flatnonzero(frame.defects[tuple(centres.T)] & SATURATED):
+        y, x = centres[i]
+        near = Window(y, y + 1, x, x + 1).grown(MAX_HOLE // 2, frame.window.shape)
+        depth = ndimage.distance_transform_edt(frame.defects[near.slices] & SATURATED)
+        radii[i] = depth[y - near.y0, x - near.x0]
+    return radii
+
+
+def _settle(frame: Frame, models: np.ndarray, states: np.ndarray, psf: Psf) -> None:
+    """Fit each flux in turn: all twice, then those that still move, as the members of blends do."""
+    problem, order = new_problem(), np.lexsort((core_radii(models), -models[:, FLUX]))
+    for sweep in range(MAX_SWEEPS):
+        before = models[order, FLUX]
+        fit.sweep_fluxes(frame.canvas, models, states, order, psf.optics, problem)
+        if sweep:
+            order = order[models[order, FLUX] != before]
+
+
+def _measure_families(
+    frame: Frame,
+    models: np.ndarray,
+    states: np.ndarray,
+    parents: np.ndarray,
+    calibration: Calibration,
+    apertures: Sequence[float],
+) -> Columns:
+    part, order = parents >= 0, np.argsort(np.argsort(parents >= 0, stable=True))
+    of_parts, _ = measure(frame, models[part], states[part], calibration, apertures)
+    of_wholes, _ = measure(
+        frame, models[~part], states[~part], calibration, apertures, models[part]
+    )
+    columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
+
+    def with_parts(values: np.ndarray) -> np.ndarray:
+        return values + np.bincount(parents[part], np.nan_to_num(values[part]), len(values))
+
     return columns | {
-        "flux_total": columns["flux_fixed"],
-        "fluxerr_total": columns["fluxerr_fixed"],
+        "flux_total": with_parts(columns["flux_fixed"]),
+        "fluxerr_total": np.sqrt(with_parts(columns["fluxerr_fixed"] ** 2)),
     }

@@ -12,7 +12,12 @@ from skytree.io.catalog import read_table
 from skytree.survey import folder
 
 if TYPE_CHECKING:
-    from astropy.table import Table
+    import numpy as np
+    from astropy.table import Row, Table
+    from photutils.segmentation import SegmentationImage
+
+    from skytree.view.images import Images
+    from skytree.view.plots import Plots
 
 MOST_LINES_OF_A_KIND = 8
 
@@ -40,10 +45,42 @@ class Run:
         """A row per tile, with its seeing, sky, noise, depth, usable area and counts."""
         return read_table(self.directory / folder.CATALOG_FITS, "TILES")
 
+    @cached_property
+    def forced(self) -> Table:
+        """Forced photometry: a row for each of the user's positions, in each tile and band."""
+        if "positions" not in self.record:
+            raise SkytreeError(f"{self.directory}: was run without photometry.positions")
+        return read_table(self.directory / folder.FORCED_FITS, "CATALOG")
+
     @property
     def failed(self) -> dict[str, str]:
         """The name of each tile that failed, and why."""
         return self.record["failed"]
+
+    @cached_property
+    def plot(self) -> Plots:
+        """Plots of one line each, such as `run.plot.sources()` and `run.plot.counts()`."""
+        from skytree.view.plots import Plots
+
+        return Plots(self, self._images)
+
+    def image(self, tile: str | None = None, kind: str = "image") -> np.ndarray:
+        """A tile's pixels, NaN where blank, or one of its check images. None is the first tile."""
+        name = self._images.name_of(tile)
+        return self._images.read(name, self._images.whole(name), kind)
+
+    def cutout(self, source: Row, size: int = 41, kind: str = "image") -> np.ndarray:
+        """The square around a row of the catalog, which lies on pixel `size // 2` each way."""
+        from skytree.view.images import window_on
+
+        name = self._images.name_of(source["tile"])
+        return self._images.read(name, window_on(source, size), kind)
+
+    def segmentation(self, tile: str | None = None) -> SegmentationImage:
+        """A tile's segments, for photutils. A label is the `segment` of one of the tile's rows."""
+        from photutils.segmentation import SegmentationImage
+
+        return SegmentationImage(self.image(tile, "segmentation"))
 
     def summary(self) -> str:
         """What the run found, what went wrong and where to look, in a few lines."""
@@ -54,6 +91,7 @@ class Run:
         ]
         failures = [f"Failed ({name}): {cause}" for name, cause in self.failed.items()]
         reused = f" ({record['reused']:,} kept from before)" if record["reused"] else ""
+        report = self.directory / folder.REPORT
         devices = ", ".join(sorted({name.partition(" on ")[0] for name in record["devices"]}))
         return "\n".join(
             [
@@ -63,9 +101,24 @@ class Run:
                 f" in {record['wall_seconds']['total']:.1f} s, by {record['workers']} ({devices}).",
                 f"{record['primary']:,} sources: {record['stars']:,} stars and "
                 f"{record['galaxies']:,} galaxies, in {record['rows']:,} rows.",
+                *self._forced_lines(),
                 f"Catalog: {self.directory / folder.CATALOG_FITS} (and .csv)",
+                *([f"Report: {report}"] if record["config"]["output"]["report"] else []),
             ]
         )
+
+    @cached_property
+    def _images(self) -> Images:
+        from skytree.view.images import Images
+
+        return Images(self)
+
+    def _forced_lines(self) -> list[str]:
+        if "positions" not in self.record:
+            return []
+        count, missed = self.record["positions"], self.record["positions_missed"]
+        place = self.directory / folder.FORCED_FITS
+        return [f"Forced photometry at {count - missed:,} of {count:,} positions: {place}"]
 
 
 def open_run(directory: str | Path) -> Run:

@@ -18,9 +18,13 @@ from skytree.survey.job import Effort, Finished, Job
 
 FOLDER_FORMAT = 1
 CATALOG_FITS, CATALOG_CSV, CATALOG_PARQUET = "catalog.fits", "catalog.csv", "catalog.parquet"
+FORCED_FITS, FORCED_CSV = "forced.fits", "forced.csv"
 RUN_RECORD = "run.json"
+REPORT = "report.html"
 TILE_RECORD = "tile.json"
 TILE_ROWS = "rows.bin"
+TILE_REGIONS = "sources.reg"
+FORCED_ROWS = "forced.bin"
 LOCK = ".skytree-lock"
 SCRATCH = ".skytree-scratch"
 

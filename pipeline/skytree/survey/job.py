@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import skytree
 from skytree.config import Config
+from skytree.io import ldac
 from skytree.io.tile import Tile
 from skytree.pixels import Window
 
@@ -53,10 +54,21 @@ class Job:
 
     @property
     def cores(self) -> list[Window]:
-        """The tile in the fewest equal pieces that are no larger than a chunk."""
-        largest = self.config.compute.chunk_size
-        height, width = (math.ceil(side / math.ceil(side / largest)) for side in self.tile.shape)
-        return list(Window.whole(self.tile.shape).split(height, width))
+        return cores_of(self.tile.shape, self.config.compute.chunk_size)
+
+    @property
+    def remeasured_bands(self) -> range:
+        """The indices in `tile.bands` of the images that are measured again after detection."""
+        wanted = self.config.bands or self.config.photometry.positions
+        return range(len(self.tile.bands) if wanted else 0)
+
+    @property
+    def check_images(self) -> tuple[str, ...]:
+        """Those that were asked for, and those that another product is made from."""
+        output = self.config.output
+        return tuple(
+            dict.fromkeys(output.check_images + (ldac.CHECK_IMAGES if output.ldac else ()))
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -65,7 +77,8 @@ class Job:
         science = config.bands, config.cube, config.detection, config.psf, config.photometry
         products = sorted(output.check_images), output.regions, output.ldac
         side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
-        parts = code_version(), self.tile.fingerprint, self.id_base, self.cores[0], *side_files
+        chunks = [cores_of(band.shape, config.compute.chunk_size)[0] for band in self.tile.bands]
+        parts = code_version(), self.tile.fingerprint, self.id_base, chunks, *side_files
         return hashlib.sha256(repr((parts, science, products)).encode()).hexdigest()
 
 
@@ -105,6 +118,12 @@ class Finished:
     cap: list[float] | None
     files: list[str]
     effort: Effort
+
+
+def cores_of(shape: tuple[int, int], largest: int) -> list[Window]:
+    """An image in the fewest equal pieces whose sides are at most this long."""
+    height, width = (math.ceil(side / math.ceil(side / largest)) for side in shape)
+    return list(Window.whole(shape).split(height, width))
 
 
 def id_bases(names: Iterable[str]) -> dict[str, int]:

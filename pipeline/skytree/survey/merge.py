@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from skytree.columns import FLUX, TILE_COLUMNS, Column, catalog_columns
+from skytree.columns import Column
 from skytree.config import Config
 from skytree.flags import Flag
 from skytree.io import catalog, csv_text
 from skytree.io.rows import read_rows
 from skytree.io.tile import FailedTile
-from skytree.survey import folder
+from skytree.survey import folder, layout
+from skytree.survey.forced_table import write_forced
 from skytree.survey.job import Finished
 from skytree.survey.overlaps import find_duplicates
 from skytree.survey.pool import Pool
@@ -45,7 +46,8 @@ class Part:
 
 def catalog_names(config: Config) -> list[str]:
     parquet = [folder.CATALOG_PARQUET] if config.output.parquet else []
-    return [folder.CATALOG_CSV, *parquet, folder.CATALOG_FITS]
+    forced = [folder.FORCED_CSV, folder.FORCED_FITS] if config.photometry.positions else []
+    return [*forced, folder.CATALOG_CSV, *parquet, folder.CATALOG_FITS]
 
 
 def write_catalogs(
@@ -55,24 +57,24 @@ def write_catalogs(
     tiles = [outcome for outcome in outcomes if isinstance(outcome, Finished)]
     parts = _parts(config.output.directory, tiles)
     # A worker has the science's declarations loaded already.
-    declared = pool.result(pool.submit(partial(catalog_columns, config.photometry.apertures)))
+    declared = pool.result(pool.submit(partial(layout.survey_columns, replace(config, tiles=()))))
     names = [column.name for column in declared]
     texts = [
         pool.submit(partial(_write_text, part, names, drafts / f"{number}.csv"), number)
         for number, part in enumerate(parts)
     ]
 
-    units = {tile.summary["unit"] for tile in tiles}
-    unit = units.pop() if len(units) == 1 else ""
-    columns = _in_unit(declared, unit)
+    summaries = [tile.summary for tile in tiles]
+    columns = layout.in_units(declared, summaries)
+    tile_columns = layout.in_units(layout.tile_columns(config), summaries)
     counts, widths = _survey_parts(parts)
-    summary = _tiles_table(outcomes, counts)
+    summary = _tiles_table(tile_columns, outcomes, counts)
     catalog.write_fits(
         drafts / folder.CATALOG_FITS,
         columns,
         map(Part.rows, parts),
         widths,
-        _in_unit(TILE_COLUMNS, unit),
+        tile_columns,
         summary,
     )
     if config.output.parquet:
@@ -84,7 +86,10 @@ def write_catalogs(
             with path.open("rb") as piece:
                 shutil.copyfileobj(piece, whole, COPY_BYTES)
             path.unlink()
-    return {name: int(summary[name].sum()) for name in ("rows", "primary", "stars", "galaxies")}
+    totals = {name: int(summary[name].sum()) for name in ("rows", "primary", "stars", "galaxies")}
+    if config.photometry.positions:
+        totals |= write_forced(config, tiles, summary, drafts)
+    return totals
 
 
 def _parts(directory: Path, tiles: Sequence[Finished]) -> list[Part]:
@@ -121,7 +126,9 @@ def _survey_parts(parts: Sequence[Part]) -> tuple[dict[str, dict[str, int]], dic
 
 
 def _tiles_table(
-    outcomes: Sequence[Finished | FailedTile], counts: Mapping[str, Mapping[str, int]]
+    columns: Sequence[Column],
+    outcomes: Sequence[Finished | FailedTile],
+    counts: Mapping[str, Mapping[str, int]],
 ) -> dict[str, np.ndarray]:
     def row(tile: Finished | FailedTile) -> dict[str, Any]:
         if isinstance(tile, FailedTile):
@@ -132,9 +139,5 @@ def _tiles_table(
     rows = [{"tile": tile.name, **row(tile)} for tile in outcomes]
     return {
         column.name: typed(column, [r.get(column.name, column.null) for r in rows], len(rows))
-        for column in TILE_COLUMNS
+        for column in columns
     }
-
-
-def _in_unit(columns: Sequence[Column], unit: str) -> list[Column]:
-    return [replace(column, unit=unit) if column.unit == FLUX else column for column in columns]

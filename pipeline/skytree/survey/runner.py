@@ -19,8 +19,9 @@ from skytree.errors import SkytreeError
 from skytree.io.catalog import require_parquet
 from skytree.io.discover import find_tiles
 from skytree.io.owned import OwnedFolder
+from skytree.io.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
-from skytree.survey import folder, merge, pool, schedule
+from skytree.survey import folder, layout, merge, pool, schedule
 from skytree.survey.devices import backend_for, visible_gpus
 from skytree.survey.finished import Run
 from skytree.survey.job import Effort, Finished, Job, code_version, id_bases
@@ -85,9 +86,13 @@ def run(
 def _run(config: Config, client: Client | None, device: Device, progress: Progress) -> Run:
     started, clock = time.perf_counter(), Effort()
     directory, outputs = config.output.directory, [*merge.catalog_names(config), folder.RUN_RECORD]
+    outputs[:0] = [folder.REPORT] if config.output.report else []
     owned = OwnedFolder(directory)
     if config.output.parquet:
         require_parquet()
+    layout.require_room(config)
+    if config.photometry.positions:
+        read_positions(config.photometry.positions)  # a bad table fails now, not in every tile
     with clock.timing("find tiles"):
         tiles = find_tiles(config)
     _require_some(tiles)
@@ -113,9 +118,22 @@ def _run(config: Config, client: Client | None, device: Device, progress: Progre
         clock.seconds["total"] = time.perf_counter() - started
         record = _record(config, in_order, len(jobs) - len(to_do), workers, clock) | counts
         (scratch / folder.RUN_RECORD).write_text(json.dumps(record, indent=1))
-        owned.remove([folder.CATALOG_PARQUET])
+        if config.output.report:
+            _write_report(jobs, record, scratch)
+        owned.remove([folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT])
         owned.adopt({name: scratch / name for name in outputs})
         return Run(directory, record)
+
+
+def _write_report(jobs: Sequence[Job], record: dict[str, Any], scratch: Path) -> None:
+    from skytree.view.report import write_report
+
+    done = {
+        job.tile.name: (job.tile, job.folder / folder.TILE_ROWS)
+        for job in jobs
+        if job.tile.name not in record["failed"]
+    }
+    write_report(scratch / folder.REPORT, scratch / folder.CATALOG_FITS, record, done)
 
 
 def _require_some(tiles: Sequence[Tile | Outcome]) -> None:

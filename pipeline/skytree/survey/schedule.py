@@ -38,9 +38,11 @@ def steps_of(job: Job) -> list[Step]:
     """The tile's tasks. Each step waits for the one before, and the last gives its `Finished`."""
     if len(job.cores) == 1:
         return [[(partial(tile_task, "process_whole", job), job.pixels)]]
+    bands: Step = [(partial(tile_task, "remeasure", job, i), 0) for i in job.remeasured_bands]
     return [
         [(partial(tile_task, "calibrate", job), 0)],
         [(partial(tile_task, "extract", job, core), math.prod(core.shape)) for core in job.cores],
+        *([bands] if bands else []),
         [(partial(tile_task, "finish", job), 0)],
     ]
 

@@ -1,0 +1,186 @@
+"""Completeness and flux bias, from sources of known flux added to one of the user's tiles."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from astropy.table import Table
+
+from skytree import science
+from skytree.config import Config, load_config
+from skytree.config.text import os_cause
+from skytree.errors import SkytreeError
+from skytree.io import csv_text
+from skytree.io.discover import find_tiles
+from skytree.io.owned import OwnedFolder
+from skytree.io.tile import FailedTile, Tile
+from skytree.pixels import PixelSource, Window
+from skytree.science.injection import trials
+from skytree.survey import images
+from skytree.survey.devices import backend_for
+from skytree.survey.job import Job, cores_of
+
+if TYPE_CHECKING:
+    from skytree.config.load import Overrides, Source
+
+FILE_NAME = "injection.csv"
+FROM_DEPTH = np.arange(-4, 1.1, 0.5)  # the default magnitudes, about that of a 5-sigma star
+REGION, MOST_REGIONS = 1024, 8  # the side and number of the parts of a large tile that are tried
+MOST_SOURCES, LARGEST_RADIUS, MAGNITUDE_RANGE = 1_000_000, 100.0, 20.0
+MAD_TO_SIGMA = 1.4826
+MEANINGS = {
+    "mag": "Magnitude of the added sources: AB, or -2.5 log10(flux) with no zero point",
+    "flux": "Their flux, in the tile's units",
+    "injected": "How many were added",
+    "recovered": "How many were found as primary rows",
+    "completeness": "The share that was found",
+    "flux_bias": "Median of flux_total over the true flux, less 1, of those found",
+    "flux_scatter": "Standard deviation of that ratio, from its median absolute deviation",
+    "as_star": "The share of those found whose p_star is over a half",
+}
+
+
+def inject(
+    config: Source,
+    overrides: Overrides = (),
+    *,
+    tile: str | None = None,
+    magnitudes: Sequence[float] | None = None,
+    count: int = 200,
+    r50: float = 0.0,
+    seed: int = 0,
+) -> Table:
+    """Add sources to a tile, in memory, and return completeness and flux bias against magnitude.
+
+    config, overrides: as for `skytree.run`. Nothing is written, and no earlier run is needed.
+    tile: a tile's name; by default the first.
+    magnitudes: by default, half-magnitude steps across the tile's depth.
+    count: sources at each magnitude.
+    r50: half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
+    """
+    survey = load_config(config, overrides)
+    _check(survey, magnitudes, count, r50, seed)
+    chosen, device = _choose(survey, tile), backend_for(survey.compute.device)
+    with tempfile.TemporaryDirectory(prefix="skytree-") as scratch:
+        job = Job(chosen, replace(survey, tiles=()), device, 0, Path(scratch), Path(scratch))
+        layers = images.calibrate_layers(job)
+        with images.open_detection(job, layers) as source:
+            calibration = images.calibrate_detection(job, source, layers)
+            mags = _magnitudes(chosen, calibration, magnitudes)
+            fluxes = 10 ** (0.4 * ((chosen.zeropoint or 0.0) - mags))
+            rng = np.random.default_rng(seed)
+            steps = rng.permutation(np.repeat(np.arange(len(mags)), count))
+            found = _try(job, source, calibration, fluxes[steps], r50, rng)
+
+    rows = [
+        (mag, flux, *_scores(found["flux_total"][steps == k] / flux, found["p_star"][steps == k]))
+        for k, (mag, flux) in enumerate(zip(mags, fluxes, strict=True))
+    ]
+    meta = {"tile": chosen.name, "zeropoint": chosen.zeropoint, "r50": r50, "seed": seed}
+    table = Table(rows=rows, names=list(MEANINGS), descriptions=list(MEANINGS.values()), meta=meta)
+    for name in ("completeness", "flux_bias", "flux_scatter", "as_star"):
+        table[name].format = ".3f"
+    table["flux"].format = ".4g"
+    return table
+
+
+def describe(table: Table) -> str:
+    """The result of `inject` as text."""
+    r50, notes = table.meta["r50"], []
+    kind = f"Discs of half-light radius {r50:g} pixels" if r50 else "Stars"
+    if table.meta["zeropoint"] is None:
+        notes.append("The tile has no zero point, so mag is -2.5 log10(flux).")
+    lines = table.pformat(max_lines=-1, max_width=-1)
+    return "\n".join([f"{kind} added to {table.meta['tile']}:", *lines, *notes])
+
+
+def save(table: Table, directory: Path) -> Path:
+    """Write the result of `inject` into a folder, and return the file's path."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        with OwnedFolder(directory).writing(FILE_NAME) as path, path.open("wb") as file:
+            file.write(csv_text.header_line(table.colnames))
+            file.writelines(csv_text.lines([np.asarray(column) for column in table.itercols()]))
+    except OSError as error:
+        raise SkytreeError(f"{directory}: {os_cause(error)}") from None
+    return directory / FILE_NAME
+
+
+def _check(
+    config: Config, magnitudes: Sequence[float] | None, count: int, r50: float, seed: int
+) -> None:
+    if config.cube:
+        raise SkytreeError("cube: sources can be injected into images only")
+    steps = len(FROM_DEPTH if magnitudes is None else magnitudes)
+    if not 0 < steps * count <= MOST_SOURCES:
+        raise SkytreeError(f"count: times the magnitudes, must be from 1 to {MOST_SOURCES:,}")
+    if not 0 <= r50 <= LARGEST_RADIUS:
+        raise SkytreeError(f"r50: must be from 0 to {LARGEST_RADIUS:g} pixels, not {r50}")
+    if seed < 0:
+        raise SkytreeError(f"seed: must not be negative, but is {seed}")
+
+
+def _choose(config: Config, name: str | None) -> Tile:
+    tiles = find_tiles(config)
+    tile = next((tile for tile in tiles if name in (None, tile.name)), None)
+    if tile is None:
+        raise SkytreeError(f"tile: none is named {name!r}; the first is {tiles[0].name!r}")
+    if isinstance(tile, FailedTile):
+        raise SkytreeError(tile.cause)
+    return tile
+
+
+def _magnitudes(
+    tile: Tile, calibration: science.Calibration, given: Sequence[float] | None
+) -> np.ndarray:
+    if not calibration.summary["depth"] > 0:
+        raise SkytreeError(f"{tile.image}: is blank or constant, so nothing can be added to it")
+    depth = (tile.zeropoint or 0.0) - 2.5 * math.log10(calibration.summary["depth"])
+    mags = round(2 * depth) / 2 + FROM_DEPTH if given is None else np.array(given, float)
+    if not (abs(mags - depth) <= MAGNITUDE_RANGE).all():
+        raise SkytreeError(
+            f"magnitudes: must be within {MAGNITUDE_RANGE:g} of the tile's depth, {depth:.1f}"
+        )
+    return mags
+
+
+def _try(
+    job: Job,
+    source: PixelSource,
+    calibration: science.Calibration,
+    fluxes: np.ndarray,
+    r50: float,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Share the sources among random regions of the tile by their usable area, and try them."""
+    background = calibration.detector.background
+    regions = [core for core in cores_of(source.shape, REGION) if background.good_pixels_in(core)]
+    areas: dict[Window, int] = {}
+    for index in rng.permutation(len(regions)):
+        if len(areas) < MOST_REGIONS and (area := _usable(source, regions[index])):
+            areas[regions[index]] = area
+    ends = np.cumsum([*areas.values()]) * len(fluxes) // sum(areas.values())
+    batches: list[dict[str, np.ndarray]] = []
+    for core, share in zip(areas, np.split(fluxes, ends[:-1]), strict=True):
+        window = calibration.window_around(core)
+        place = source.read(window), window, core, calibration
+        batches += trials(*place, share, radius=r50, rng=rng, device=job.device)
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _usable(source: PixelSource, core: Window) -> int:
+    return int(np.isfinite(source.read(core).data).sum())
+
+
+def _scores(ratios: np.ndarray, p_star: np.ndarray) -> tuple[int, int, float, float, float, float]:
+    found, classed = ratios[np.isfinite(ratios)], p_star[np.isfinite(p_star)]
+    middle = float(np.median(found)) if len(found) else math.nan
+    scatter = MAD_TO_SIGMA * float(np.median(abs(found - middle))) if len(found) > 1 else math.nan
+    as_star = float(np.mean(classed > 0.5)) if len(classed) else math.nan
+    return len(ratios), len(found), len(found) / len(ratios), middle - 1, scatter, as_star
