@@ -62,6 +62,11 @@ def test_namesakes_stay_apart_whatever_their_order(names_for):
     ]
 
 
+def test_a_glob_leaves_out_what_an_earlier_run_wrote(names_for):
+    assert names_for(["a.fits", "results/tiles/a.fits"], tiles="**/*.fits") == ["a"]
+    assert names_for(["catalog.fits"], tiles="*.fits", output={"directory": "."}) == ["a"]
+
+
 def test_a_file_named_twice_is_one_tile(names_for):
     assert names_for(["d/a.fits", "d/b.fits"], tiles=["d/*.fits", "d/../d/a.fits"]) == ["a", "b"]
 

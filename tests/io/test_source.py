@@ -125,6 +125,16 @@ def test_weights_of_all_zero_are_an_error_unless_the_image_is_blank_too(tmp_path
     assert np.isnan(pixels_of(tile_of(blank)).data).all()
 
 
+def test_a_mask_of_the_good_pixels_is_not_taken_for_one_of_the_bad(tmp_path):
+    image, good = write(tmp_path / "a.fits"), write(tmp_path / "m.fits", (ROWS > 1).astype("u1"))
+    with pytest.raises(SkytreeError, match="rejects nearly every pixel"):
+        pixels_of(tile_of(image, mask=good))
+    assert_array_equal(np.isnan(pixels_of(tile_of(image, weight=good)).data), ROWS <= 1)
+    assert_array_equal(
+        np.isnan(pixels_of(tile_of(image, mask=good, mask_bits="all")).data), ROWS > 1
+    )
+
+
 def test_a_saturated_pixel_keeps_its_value_though_it_has_no_weight(tmp_path):
     mask, weight = np.zeros(SHAPE, "i2"), np.ones(SHAPE, "f4")
     mask[5, 5], mask[6, 6], weight[5, 5] = 3, 1, 0

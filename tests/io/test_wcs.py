@@ -33,7 +33,11 @@ ZPN = CD | {"CTYPE1": "RA---ZPN", "CTYPE2": "DEC--ZPN", "PV2_1": 1.0, "PV2_3": 4
 DSS = {"PLTRAH": 10, "PLTRAM": 3, "PLTRAS": 5.0, "PLTDECSN": "-", "PLTDECD": 20, "PLTDECM": 1}
 DSS |= {"PLTDECS": 3.0, "XPIXELSZ": 25.28, "YPIXELSZ": 25.28, "CNPIX1": 5000, "CNPIX2": 6000}
 DSS |= {f"PPO{n}": 177e3 * (n in (3, 6)) for n in range(1, 7)}
-DSS |= {f"AMD{a}{n}": {1: 67.2, 4: 1e-5}.get(n, 0.0) for a in "XY" for n in range(1, 21)}
+DSS |= {
+    f"AMD{a}{n}": {1: 67.2, 2: 0.1, 3: -9.0, 4: 1e-5, 9: 2e-6, 12: 1e-6}.get(n, 0.0)
+    for a in "XY"
+    for n in range(1, 21)
+}
 
 
 def projected(code):
@@ -66,7 +70,7 @@ def assert_at(wcs, expected):
 
 
 PLATE_STAND_IN = TAN | {"CRPIX1": 1.0, "CRPIX2": 1.0, "CDELT1": -4.72e-4, "CDELT2": 4.72e-4}
-PLATE_STAND_IN |= {"CRVAL1": 151.7788, "CRVAL2": -20.4870, "CROTA2": -0.35}
+PLATE_STAND_IN |= {"CRVAL1": 151.7754, "CRVAL2": -20.4881}
 STANDARD = {
     "CDELT": TAN,
     "CD": CD,

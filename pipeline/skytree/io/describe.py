@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from skytree.config import ImageSettings
-from skytree.config.text import quoted, read_text
+from skytree.config.text import read_text
 from skytree.config.values import NONE
 from skytree.errors import SkytreeError
 from skytree.io import keywords, roles
-from skytree.io.fits_file import FitsFile, Hdu, scan
+from skytree.io.fits_file import FitsFile, Hdu
 from skytree.io.header import Header
+from skytree.io.layout import Layout, listed
 from skytree.io.masks import mask_rule
 from skytree.io.plane import Plane
 from skytree.io.spectral import read_spectral_axis
@@ -25,7 +26,6 @@ from skytree.io.wcs import read_wcs
 from skytree.io.wcs_cards import SIP, WCS_KEYWORD, NoWcs
 
 MAX_HEAD_BYTES = 16 << 20
-LISTED_HDUS = 6
 CONFIG = "config"
 ABSENT = "not in the header"
 
@@ -50,24 +50,13 @@ class ImageFile:
 
     def __init__(self, request: Request) -> None:
         self.request, self.settings = request, request.settings
-        self.scan: Callable[[Path], FitsFile] = cache(scan)
-        self.file = self.scan(request.path)
-        self.science = roles.science_images(self.file)
+        self.layout_of: Callable[[Path], Layout] = cache(Layout)
+        self.layout = layout = self.layout_of(request.path)
+        self.file, self.science = layout.file, layout.science
         if not self.science:
-            raise SkytreeError(f"{request.path}: holds no 2-D image, only {_contents(self.file)}")
+            raise SkytreeError(f"{request.path}: holds no 2-D image, only {layout.contents()}")
         wanted = self.settings.hdu
-        self.hdus = self.science if wanted is None else _select(self.file, wanted, "hdu")
-
-    def label(self, hdu: Hdu) -> str:
-        """What tells this HDU's tile from the file's others."""
-        if len(self.science) == 1 and hdu in self.science:
-            return ""
-        namesakes = [other for other in self.file.images if other.name == hdu.name]
-        if hdu.name and len(namesakes) == 1:
-            return hdu.name
-        if hdu.name and len({other.version for other in namesakes}) == len(namesakes):
-            return f"{hdu.name}{hdu.version}"
-        return f"hdu{hdu.index}"
+        self.hdus = self.science if wanted is None else layout.select(wanted, "hdu")
 
     def tile(self, hdu: Hdu) -> Tile:
         """The tile of one HDU, as yet without its name."""
@@ -107,9 +96,8 @@ class ImageFile:
     def _notes_on_choice(self, hdu: Hdu) -> list[str]:
         notes = []
         if self.settings.hdu is None and hdu is self.hdus[0]:
-            unknown = [h for h in self.file.images if not roles.role(h) and h not in self.hdus]
-            if unknown:
-                notes.append(f"not read: {_listed(unknown)}; choose another image with `hdu`")
+            if others := self.layout.passed_over:
+                notes.append(f"not read: {listed(others)}; choose another image with `hdu`")
             if roles.role(hdu) not in (roles.SCIENCE, None):
                 notes.append(
                     f"its only image is named {hdu.name}, which is no science image's name"
@@ -234,15 +222,15 @@ class ImageFile:
             wanted = (self.settings.weight_type, *wanted)
         file, hdu = self.file, None
         if path is None and selector is None:
-            hdu = roles.companion(file, image, wanted)
+            hdu = self.layout.companion(image, wanted)
             path = None if hdu else self.request.beside.get(key)
             if not (hdu or path):
                 origins[key] = "none in the file or beside it"
                 return None
             origins[key] = f"the HDU named {hdu.name}" if hdu else "the file's name"
         if hdu is None:
-            file = self.scan(path) if path else file
-            hdu = self._counterpart(image, file, selector, key, wanted)
+            other = self.layout_of(path or file.path)
+            file, hdu = other.file, self._counterpart(image, other, key, wanted)
         if hdu.shape != image.shape or hdu.planes not in (1, image.planes):
             sizes = [" x ".join(map(str, unit.lengths)) for unit in (hdu, image)]
             raise SkytreeError(
@@ -252,63 +240,18 @@ class ImageFile:
             )
         return file, hdu, Plane.of(file, hdu, self._plane_index(image) % hdu.planes)
 
-    def _counterpart(
-        self,
-        image: Hdu,
-        file: FitsFile,
-        selector: int | str | None,
-        key: str,
-        wanted: tuple[str, ...],
-    ) -> Hdu:
+    def _counterpart(self, image: Hdu, other: Layout, key: str, wanted: tuple[str, ...]) -> Hdu:
         """The HDU of a weight or mask file that goes with this image."""
-        if selector is not None:
-            choices = _select(file, selector, f"{key}_hdu")
+        if (selector := getattr(self.settings, f"{key}_hdu")) is not None:
+            choices = other.select(selector, f"{key}_hdu")
         else:
-            by_role = ([hdu for hdu in file.images if roles.role(hdu) == role] for role in wanted)
-            choices = next(filter(None, by_role), [] if file is self.file else file.images)
-        namesakes = [
-            h for h in choices if h.name and (h.name, h.version) == (image.name, image.version)
-        ]
-        if len(namesakes) == 1:
-            return namesakes[0]
-        if len(choices) == len(self.science) and image in self.science:
-            return choices[self.science.index(image)]
+            any_image = [] if other is self.layout else other.file.images
+            choices = next(filter(None, (other.by_role[role] for role in wanted)), any_image)
+        if paired := self.layout.counterpart(image, choices):
+            return paired
         if len(choices) == 1 and (len(self.hdus) == 1 or selector is not None):
             return choices[0]
         raise SkytreeError(
-            f"{file.path}: cannot tell which HDU is the {key} of {self.file.path.name}"
-            f"[{image.index}]; it has {_contents(file)}; set `{key}_hdu`"
+            f"{other.path}: cannot tell which HDU is the {key} of {self.file.path.name}"
+            f"[{image.index}]; it has {other.contents()}; set `{key}_hdu`"
         )
-
-
-def _select(file: FitsFile, selector: int | str, key: str) -> list[Hdu]:
-    """The images that a number, a name, or a name and version pick out."""
-    name, _, version = (part.strip() for part in str(selector).upper().partition(","))
-    chosen = [
-        hdu
-        for hdu in file.images
-        if hdu.index == selector
-        or (
-            isinstance(selector, str)
-            and name in (hdu.name, "PRIMARY" if hdu.index == 0 else hdu.name)
-        )
-        if version in ("", str(hdu.version))
-    ]
-    if not chosen:
-        raise SkytreeError(
-            f"{file.path}: `{key}` is {quoted(selector)}, but it has only {_contents(file)}"
-        )
-    return chosen
-
-
-def _contents(file: FitsFile) -> str:
-    if file.images:
-        return _listed(file.images)
-    if any(len(hdu.lengths) == 1 and hdu.lengths[0] for hdu in file.hdus):
-        return "a 1-D array, such as a spectrum"
-    return "tables" if any(hdu.data_end > hdu.data_start for hdu in file.hdus) else "headers"
-
-
-def _listed(hdus: list[Hdu]) -> str:
-    names = [f"{hdu.index} {hdu.name[:16]}".strip() for hdu in hdus[:LISTED_HDUS]]
-    return f"HDU {', '.join(names)}{', ...' if len(hdus) > LISTED_HDUS else ''}"

@@ -53,6 +53,10 @@ def find_tiles(config: Config) -> list[Tile | FailedTile]:
     """
     listing = cache(patterns.list_folder)
     fields = [field for entry in config.tiles for field in _fields(entry, config, listing)]
+    if not fields:
+        raise SkytreeError(
+            f"`tiles` match only files in the output folder, {config.output.directory}"
+        )
     companions = {path for field in fields for path in field.companions}
     fields = [field for field in fields if field.path not in companions] or fields
     distinct = {(f.name, *(request.settings for request in f.requests)): f for f in fields}
@@ -74,7 +78,10 @@ def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) 
     pattern = patterns.substitute(
         patterns.substitute(settings.image, "band", band), "tile", settings.name
     )
-    for match in patterns.find(patterns.split_hdu(pattern)[0]):
+    pattern = patterns.split_hdu(pattern)[0]
+    for match in patterns.find(pattern):
+        if _is_our_output(match.path, pattern, config.output.directory):
+            continue
         name = settings.name or match.tile or _name(match.path, settings.image, band)
         requests, companions = [], set[Path]()
         for index, (its_band, its_settings) in enumerate(bands):
@@ -93,6 +100,13 @@ def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) 
             given = {p for p in (filled.weight, filled.mask, psf) if isinstance(p, Path)}
             companions |= given.union(*siblings.values()) - {path}
         yield _Field(name, tuple(requests), frozenset(companions))
+
+
+def _is_our_output(path: Path, pattern: Path, output: Path) -> bool:
+    """Whether a glob or a folder has caught what an earlier run wrote."""
+    if path == pattern or output not in path.parents:
+        return False
+    return path == output / "catalog.fits" or output not in (pattern, *pattern.parents)
 
 
 def _name(path: Path, pattern: Path, band: str | None) -> str:
@@ -137,7 +151,7 @@ def _tiles(field: _Field) -> list[Tile | FailedTile]:
     for index, hdu in enumerate(first.hdus):
         parts = [field.name]
         if len(first.hdus) > 1 or (settings.name is None and not others):
-            parts.append(first.label(hdu))
+            parts.append(first.layout.label(hdu))
         if settings.plane is not None and settings.name is None and not others:
             parts.append(f"plane{settings.plane}")
         name = "_".join(filter(None, parts))

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,7 +27,7 @@ BLOCK = 2880
 MAX_HDUS = 2000
 MAX_CARDS = 500_000  # in all of a file's headers
 MAX_AXES = 9
-MAX_UNPACKED_BYTES = 64 << 30
+MAX_UNPACKED_BYTES = 16 << 30
 BITPIX_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 PACKINGS: dict[str, tuple[bytes, Callable[..., Any]]] = {
     "gzip": (b"\x1f\x8b", gzip.open),
@@ -45,7 +46,7 @@ OTHER_FORMATS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Hdu:
     """One HDU. `lengths` are an image's NAXIS1, NAXIS2...; a table has none."""
 
@@ -58,14 +59,14 @@ class Hdu:
     bitpix: int
     tile_compressed: bool
 
-    @property
+    @cached_property
     def name(self) -> str:
         name = self.header.text("EXTNAME").upper()
         if name in ("", "COMPRESSED_IMAGE"):
             return self.header.text("EXTTYPE").upper()
         return name
 
-    @property
+    @cached_property
     def version(self) -> int:
         return int(self.header.optional_number("EXTVER") or 1)
 
@@ -109,7 +110,7 @@ class FitsFile:
     def path(self) -> Path:
         return self.stored.path
 
-    @property
+    @cached_property
     def images(self) -> list[Hdu]:
         return [hdu for hdu in self.hdus if hdu.is_image]
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from skytree.config.text import quoted
 
+Cards = dict[str, float | int | str]
+
 CARD_LENGTH = 80
 KEYWORD = re.compile(r"(?:HIERARCH +([^=]+?)|(?!COMMENT|HISTORY)([\w-]{1,8})) *=", re.IGNORECASE)
 STRING = re.compile(r"'((?:[^']|'')*)")

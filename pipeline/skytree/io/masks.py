@@ -21,11 +21,13 @@ class MaskRule:
     """Two sets of bits. Saturation wins, so that a star keeps its core.
 
     codes: the mask holds small codes rather than bits, and bit n here stands for code n.
+    assumed: neither the config nor an observatory's convention gave the bits.
     """
 
     bad: int
     saturated: int = 0
     codes: bool = False
+    assumed: bool = False
 
     def apply(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bad and the saturated pixels of an unsigned mask."""
@@ -114,7 +116,7 @@ def _convention(header: Header, image: Header, names: dict[str, int]) -> tuple[M
         if old and header.text("INSTRUME").upper() == "DECAM":
             return DECAM_BITS, "the DECam community pipeline's early bits"
         return DECAM_CODES, "the DECam community pipeline's codes"
-    return MaskRule(ALL_BITS), "no known convention; choose with `mask_bits`"
+    return MaskRule(ALL_BITS, assumed=True), "no known convention; choose with `mask_bits`"
 
 
 def _chosen(chosen: Bits, names: dict[str, int], codes: bool) -> int:

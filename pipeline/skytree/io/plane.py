@@ -13,7 +13,7 @@ from skytree.io.fits_file import BITPIX_TYPES, MAX_UNPACKED_BYTES, FitsFile, Hdu
 from skytree.io.header import Header, UnreadableCard
 
 MAX_SIDE = 200_000
-MAX_PIXELS = 10**10
+MAX_PIXELS = 2**32
 SCALING_CURE = "mend it, or override it in a file named by `header`"
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from skytree.io.fits_file import FitsFile, Hdu
+from skytree.io.fits_file import Hdu
 
 SCIENCE, MASK, OTHER = "science", "mask", "other"
 WEIGHT_TYPES = ("inverse_variance", "variance", "rms", "weight")  # the most telling first
@@ -42,31 +42,9 @@ def role(hdu: Hdu) -> str | None:
     return found
 
 
-def science_images(file: FitsFile) -> list[Hdu]:
-    """The HDUs that are tiles: those named so, else those not named otherwise, else the first."""
-    named = [hdu for hdu in file.images if role(hdu) == SCIENCE]
-    unnamed = [hdu for hdu in file.images if role(hdu) is None]
-    if not named and unnamed and unnamed[0].index == 0 and "CTYPE1" in unnamed[0].header:
-        return [hdu for hdu in unnamed if "CTYPE1" in hdu.header]  # the rest are by-products
-    return named or unnamed or file.images[:1]
-
-
-def companion(file: FitsFile, image: Hdu, roles: tuple[str, ...]) -> Hdu | None:
-    """The HDU in the image's own file that has the earliest of these roles and belongs to it."""
-    others = [hdu for hdu in file.images if hdu is not image]
-    alone = len(science_images(file)) == 1
-    for wanted in roles:
-        matches = [h for h in others if role(h) == wanted and (alone or _group(h) == _group(image))]
-        if len(matches) > 1:  # names alone do not pair them, so their order does
-            twins = [
-                hdu
-                for hdu in file.images
-                if (role(hdu), _group(hdu)) == (role(image), _group(image))
-            ]
-            return matches[twins.index(image) if len(twins) == len(matches) else 0]
-        if matches:
-            return matches[0]
-    return None
+def group(hdu: Hdu) -> tuple[int, tuple[str, ...]]:
+    """What pairs `SCI,2` with `ERR,2`, and `CCD1.SCI` with `CCD1.ERR`."""
+    return hdu.version, tuple(word for word in _words(hdu.name) if word not in ROLES)
 
 
 def stem(path: Path | str) -> str:
@@ -103,11 +81,6 @@ def doubtful_mask_siblings(image: Path, names: Container[str]) -> list[Path]:
 
 def _words(name: str) -> list[str]:
     return re.findall(r"[A-Z]+(?:2IMARR)?|\d+", name)
-
-
-def _group(hdu: Hdu) -> tuple[int, list[str]]:
-    """What pairs `SCI,2` with `ERR,2`, and `CCD1.SCI` with `CCD1.ERR`."""
-    return hdu.version, [word for word in _words(hdu.name) if word not in ROLES]
 
 
 def _stems(image: str, words: tuple[str, ...], noirlab_letter: str) -> list[str]:

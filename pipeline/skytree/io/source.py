@@ -22,6 +22,8 @@ from skytree.io.zeros import BLANK_RUN, in_long_runs, zeros_are_counts
 from skytree.pixels import Pixels, PixelSource, Window
 
 SAMPLE_ROWS = 32
+MOSTLY_MASKED = 0.9
+FEWEST_TO_JUDGE = 100  # pixels
 STRIP_PIXELS = 1 << 21  # bounds the temporary arrays of one read
 MAX_CUBE_VOXELS = 2**31 - 1
 WEIGHT_POWERS = {"inverse_variance": 1, "weight": 1, "variance": -1, "rms": -2}
@@ -99,7 +101,8 @@ class _PlaneReader:
             raise SkytreeError(f"{self.plane}: {os_cause(error)}") from None
 
     def values(self, window: Window) -> np.ndarray:
-        return self.plane.physical(self.stored(window))
+        with np.errstate(all="ignore"):
+            return self.plane.physical(self.stored(window))
 
     def sample(self) -> np.ndarray:
         """Rows spread over the plane, for choices that must not depend on the window."""
@@ -114,6 +117,8 @@ class _TileSource:
         self.image: _PlaneReader = readers[0]
         self.weight: _PlaneReader | None = readers[1]
         self.mask: _PlaneReader | None = readers[2]
+        if self.mask and tile.mask_rule and tile.mask_rule.assumed and tile.spectral is None:
+            self._check_sense(self.mask)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -132,6 +137,16 @@ class _TileSource:
             for strip in _strips(window):
                 self._fill(pixels, strip, strip.within(window).slices)
         return pixels
+
+    def _check_sense(self, mask: _PlaneReader) -> None:
+        """A mask that rejects nearly all real data marks the good pixels, or holds other facts."""
+        image = self.image.sample()
+        data = np.isfinite(image) & (image != 0)
+        if data.sum() >= FEWEST_TO_JUDGE and np.mean(mask.sample()[data] != 0) > MOSTLY_MASKED:
+            raise SkytreeError(
+                f"{mask.plane}: this mask rejects nearly every pixel; choose `mask_bits` (`all` if "
+                "that is meant), give it as `weight` if it marks the good ones, or set `mask: none`"
+            )
 
     def _fill(self, pixels: Pixels, strip: Window, place: tuple[slice, slice]) -> None:
         data = self.image.values(strip)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skytree.io.header import Header, UnreadableCard
+from skytree.io.header import Cards, Header, UnreadableCard
 from skytree.io.wcs import WCSLIB, card_text
-from skytree.io.wcs_cards import Cards
 
 if TYPE_CHECKING:
     from astropy.io import fits

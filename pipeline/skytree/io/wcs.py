@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skytree.io.fits_file import BLOCK, FitsFile, reading
-from skytree.io.header import CARD_LENGTH, Header, UnreadableCard
-from skytree.io.wcs_cards import LOOKUP, PLATE, Cards, NoWcs, celestial_cards
+from skytree.io.header import CARD_LENGTH, Cards, Header, UnreadableCard
+from skytree.io.wcs_cards import LOOKUP, NoWcs, celestial_cards
+from skytree.io.wcs_legacy import plate_cards
 
 if TYPE_CHECKING:
     from astropy.io import fits
@@ -93,11 +94,8 @@ def read_wcs(
     file: FitsFile, header: Header, axes: tuple[int, ...], shape: tuple[int, int]
 ) -> tuple[SkyWcs, list[str]]:
     """An image's WCS and notes on it. Raises `NoWcs` with the reason."""
-    plate = None
-    if "AMDX1" in header:
-        plate = SkyWcs("".join(header.raw(PLATE)), "ICRS", "DSS plate solution, ICRS")
-        if "CTYPE1" not in header:
-            return _with_scale(plate, shape), []
+    if "AMDX1" in header and "CTYPE1" not in header:
+        return _plate(header, shape), []
     try:
         cards, kind, notes = celestial_cards(header, axes, file.hdus[0].header)
     except UnreadableCard as error:
@@ -115,10 +113,19 @@ def read_wcs(
             notes.append("the WCS names distortion tables that the file lacks; they are left out")
     wcs = _with_scale(wcs, shape)
     # The plate is the exact solution, unless the image was cut or resampled since.
-    with suppress(NoWcs):
-        if plate and "A_ORDER" not in cards and _agree(plate := _with_scale(plate, shape), wcs):
-            return plate, notes
+    if "AMDX1" in header and "A_ORDER" not in cards:
+        with suppress(NoWcs):
+            if _agree(plate := _plate(header, shape), wcs):
+                return plate, notes
     return wcs, notes
+
+
+def _plate(header: Header, shape: tuple[int, int]) -> SkyWcs:
+    try:
+        cards = plate_cards(header)
+    except UnreadableCard as error:
+        raise NoWcs(str(error)) from None
+    return _with_scale(SkyWcs(card_text(cards), "ICRS", "DSS plate solution, ICRS"), shape)
 
 
 def card_text(cards: Cards) -> str:
@@ -188,9 +195,9 @@ def _undistorted(cards: str) -> Any:
     """The projection alone: wcslib's own inverse of a polynomial fails whole on one far point."""
     from astropy.wcs import WCS
 
-    full, plain = _wcslib(cards).wcs, WCS(naxis=2)
-    if "-TPV" not in cards and "CTYPE1" in cards:
+    if "-TPV" not in cards:
         return _wcslib(cards)
+    full, plain = _wcslib(cards).wcs, WCS(naxis=2)
     plain.wcs.ctype = [f"{name[:5]}TAN" for name in full.ctype]
     plain.wcs.crval, plain.wcs.crpix = full.crval, full.crpix
     plain.wcs.pc = full.get_cdelt()[:, None] * full.get_pc()

@@ -9,10 +9,8 @@ import re
 
 import numpy as np
 
-from skytree.io.header import Header
-from skytree.io.wcs_iraf import PLAIN_PROJECTIONS, iraf_cards
-
-Cards = dict[str, float | int | str]
+from skytree.io.header import Cards, Header
+from skytree.io.wcs_legacy import PLAIN_PROJECTIONS, iraf_cards
 
 FRAMES = {
     ("RA", "DEC"): "equatorial",
@@ -27,7 +25,6 @@ FK5_SINCE = 1984.0
 UNITS = {"deg": "deg", "arcm": "arcmin", "arcs": "arcsec", "mas": "mas", "rad": "rad"}
 SIP = re.compile(r"(AP?|BP?)_(ORDER|\d+_\d+)")
 MAX_SIP_ORDER = 20
-PLATE = r"(PLT(RA|DEC)\w+|PPO\d|AMD[XY]\d+|[XY]PIXELSZ|CNPIX\d) *="
 LOOKUP = r"(CPDIS|DP|D2IMDIS|D2IM|CPERR|D2IMERR)[12]? *=|AXISCORR"
 WCS_KEYWORD = re.compile(
     r"(CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|CPDIS|D2IMDIS|PROJP)\d|(CD|PC|PV)\d+(_\d+)?|(LON|LAT)POLE"
