@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from skytree.errors import SkytreeError
 from skytree.io.check import check
 from skytree.io.init import init
 
+REAL = Path(__file__).parents[3] / "shared/real"
 DEFAULT_SEX = """# Default configuration file
 CATALOG_TYPE     FITS_LDAC      # NONE,ASCII,ASCII_HEAD
 DETECT_THRESH    1.5            # <sigmas>
@@ -85,3 +87,18 @@ def test_a_headers_gain_outranks_sextractors_as_it_did(tmp_path):
 def test_a_bad_sextractor_config_is_named(tmp_path, text, cause):
     with pytest.raises(SkytreeError, match=rf"default\.sex.*{cause}"):
         init([], save(tmp_path / "default.sex", text.encode()))
+
+
+@pytest.mark.skipif(not REAL.is_dir(), reason="needs the real images of ../shared")
+@pytest.mark.parametrize(
+    ("folder", "facts"),
+    [
+        ("decam_ccd", ["_oow_", "inverse_variance", "_ood_", "TPV", "29.9150"]),
+        ("hst_47tuc", ["named ERR", "Hubble's DQ", "PHOTFLAM"]),
+        ("hst_xdf", ["f105w_rms", "f160w_rms", "2 of 2"]),
+        ("irac_galactic", ["Galactic", "BUNIT and the pixel's area"]),
+    ],
+)
+def test_check_understands_real_archive_files(folder, facts):
+    text, status = check(load_config(REAL / folder))
+    assert status == 0 and [fact for fact in facts if fact not in text] == []

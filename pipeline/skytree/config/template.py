@@ -91,8 +91,11 @@ def _key_lines(key: Field[Any], value: Any, indent: int) -> Iterator[str]:
 
 def _spelt(value: Any) -> str:
     """A value on one line of YAML, quoted only where it must be."""
+    plain = given = plain_value(value)
+    if isinstance(given, str):  # an ASCII locale leaves a name's UTF-8 bytes undecoded
+        plain = given.encode(errors="surrogateescape").decode(errors="replace")
     text = yaml.safe_dump(
-        [plain_value(value)], default_flow_style=True, allow_unicode=True, width=10**9
+        [plain], default_flow_style=True, allow_unicode=plain == given, width=10**9
     )
     return text.strip()[1:-1]
 
