@@ -19,8 +19,11 @@ def kinds(rows: Rows) -> np.ndarray:
 
 
 def ellipses(rows: Rows) -> np.ndarray:
-    """(rows, 5): x, y, semi-axes and angle in degrees of the ellipse with 90% of the light."""
-    radius = np.fmax(rows["r90"], SMALLEST_RADIUS)
+    """(rows, 5): x, y, the semi-axes and the angle in degrees.
+
+    An ellipse holds 90% of the source's light, or has its segment's area if that is larger.
+    """
+    radius = np.fmax(rows["r90"], np.sqrt(rows["area"] / np.pi).clip(SMALLEST_RADIUS))
     with np.errstate(all="ignore"):
         squash = np.sqrt(np.nan_to_num(rows["b"] / rows["a"], nan=1).clip(FLATTEST, 1))
     angle = np.nan_to_num(rows["theta"])

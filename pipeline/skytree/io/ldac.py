@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from astropy.io import fits
@@ -28,6 +29,7 @@ MIN_VIGNETTE, MAX_VIGNETTE, VIGNETTE_WIDTHS = 35, 129, 8
 STRIP_ROWS = 128
 FLAG_BITS = {Flag.BLENDED: 1 | 2, Flag.SATURATED: 4, Flag.EDGE: 8, Flag.MASKED: 16}
 FLUXES = ("iso", "auto", "petro", "psf")
+PHOTOMETRY_UNITS = {"flux": "count", "fluxerr": "count", "mag": "mag", "magerr": "mag"}
 FORMS = {"f8": "D", "f4": "E", "i8": "K", "i4": "J", "i2": "I"}
 NOT_CARRIED = re.compile(
     r"SIMPLE|XTENSION|Z?(BITPIX|NAXIS\d*|PCOUNT|GCOUNT)|T(FIELDS|FORM\d+|TYPE\d+)|"
@@ -48,16 +50,32 @@ def write_ldac(
     layout = np.dtype([*fields, ("VIGNET", ">f4", (side, side))])
     units = {name: unit for name, (_, unit) in columns.items()}
 
-    fits.HDUList([fits.PrimaryHDU(), _image_header(tile, summary)]).writeto(path)
-    with path.open("ab") as file:
-        file.write(_table_header(layout, units, len(primary)).tostring().encode())
-        for some, vignettes in _vignettes(source, path.parent, rows, side):
-            records = np.empty(len(some), layout)
-            for name, (values, _) in columns.items():
-                records[name] = values[some]
-            records["VIGNET"] = vignettes
-            file.write(records.data)
-        file.write(bytes(-file.tell() % FITS_BLOCK))
+    def records(some: np.ndarray, vignettes: np.ndarray) -> bytes:
+        batch = np.empty(len(some), layout)
+        for name, (values, _) in columns.items():
+            batch[name] = values[some]
+        batch["VIGNET"] = vignettes
+        return batch.tobytes()
+
+    # Written as bytes, since astropy would pad the cards with nulls, on which PSFEx crashes.
+    cards = _image_cards(tile, summary)
+    form, dim = f"{CARD_LENGTH * len(cards)}A", f"({CARD_LENGTH}, {len(cards)})"
+    header_card = fits.Column("Field Header Card", form, dim=dim)
+    with path.open("wb") as file:
+        file.write(fits.PrimaryHDU().header.tostring().encode())
+        _write_table(file, "LDAC_IMHEAD", [header_card], 1, ["".join(cards).encode()])
+        batches = itertools.starmap(records, _vignettes(source, path.parent, rows, side))
+        _write_table(file, "LDAC_OBJECTS", _fits_columns(layout, units), len(primary), batches)
+
+
+def _write_table(
+    file: BinaryIO, name: str, columns: list[fits.Column], count: int, content: Iterable[bytes]
+) -> None:
+    header = fits.BinTableHDU.from_columns(columns, name=name).header
+    header["NAXIS2"] = count
+    file.write(header.tostring().encode())
+    file.writelines(content)
+    file.write(bytes(-file.tell() % FITS_BLOCK))
 
 
 def _columns(rows: Rows) -> dict[str, tuple[np.ndarray, str]]:
@@ -93,12 +111,7 @@ def _columns(rows: Rows) -> dict[str, tuple[np.ndarray, str]]:
         ("FLAGS", flags, "i2", ""),
     ]
     apertures = [name.removeprefix("flux_") for name in rows if re.fullmatch(r"flux_aper\d+", name)]
-    for prefix, unit in (
-        ("flux", "count"),
-        ("fluxerr", "count"),
-        ("mag", "mag"),
-        ("magerr", "mag"),
-    ):
+    for prefix, unit in PHOTOMETRY_UNITS.items():
         table += [(f"{prefix}_{k}".upper(), rows[f"{prefix}_{k}"], "f4", unit) for k in FLUXES]
         if apertures:
             vector = np.column_stack([rows[f"{prefix}_{kind}"] for kind in apertures])
@@ -114,7 +127,7 @@ def _without_nulls(values: Any, stand_in: float) -> np.ndarray:
     return np.nan_to_num(values, nan=stand_in, posinf=stand_in, neginf=stand_in)
 
 
-def _image_header(tile: Tile, summary: Mapping[str, Any]) -> fits.BinTableHDU:
+def _image_cards(tile: Tile, summary: Mapping[str, Any]) -> list[str]:
     """The image's cards, with the WCS as skytree read it and what SExtractor adds."""
     height, width = tile.shape
     header = fits.Header([("SIMPLE", True), ("BITPIX", -32), ("NAXIS", 2)])
@@ -135,25 +148,16 @@ def _image_header(tile: Tile, summary: Mapping[str, Any]) -> fits.BinTableHDU:
     for card in file.full_header(file.hdus[tile.image.hdu]).raw(r"[\w -]{8}="):
         if (keyword := card[:8].strip()) not in header and not NOT_CARRIED.fullmatch(keyword):
             cards.append(card)
-    cards.append("END".ljust(CARD_LENGTH))
-    column = fits.Column(
-        "Field Header Card",
-        f"{CARD_LENGTH * len(cards)}A",
-        dim=f"({CARD_LENGTH}, {len(cards)})",
-        array=np.array([cards], "S"),
-    )
-    return fits.BinTableHDU.from_columns([column], name="LDAC_IMHEAD")
+    return [*cards, "END".ljust(CARD_LENGTH)]
 
 
-def _table_header(layout: np.dtype, units: Mapping[str, str], count: int) -> fits.Header:
+def _fits_columns(layout: np.dtype, units: Mapping[str, str]) -> list[fits.Column]:
     columns = []
     for name in layout.names or ():
         shape, form = layout[name].shape, FORMS[layout[name].base.str[1:]]
         dim = str(shape) if len(shape) > 1 else None
         columns.append(fits.Column(name, f"{math.prod(shape)}{form}", units.get(name), dim=dim))
-    header = fits.BinTableHDU.from_columns(columns, name="LDAC_OBJECTS").header
-    header["NAXIS2"] = count
-    return header
+    return columns
 
 
 def _vignettes(

@@ -68,7 +68,7 @@ def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
 def write_check_images(job: Job, chunks: Sequence[Chunk], keys: np.ndarray, folder: Path) -> None:
     """Join the pieces of each image that the config asks for. `keys` are the tile's, sorted."""
     tile = job.tile
-    for name in job.config.output.check_images:
+    for name in job.check_images:
         if name == SEGMENTATION:
             dtype = np.dtype(np.int16 if len(keys) <= np.iinfo(np.int16).max else np.int32)
             pieces = _segmentation(chunks, keys, dtype)
@@ -96,7 +96,7 @@ def _extract(
 
     runs, image_types = None, {}
     with effort.timing("write tile"):
-        for name in job.config.output.check_images:
+        for name in job.check_images:
             if name == SEGMENTATION:
                 runs = _run_lengths(extraction.segmentation.ravel())
                 continue

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib import patheffects
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
@@ -21,15 +22,17 @@ from skytree.view.charts import ALERT, INK
 TOO_LOW = "dropped: below the threshold"
 TOO_SHALLOW = "dropped: too near its saddle"
 UNFITTED = "dropped by the fit"
-LATER = "found with no peak here"
+OUTSIDE = "peaks outside the picture"
+LATER = "found on a later look"
 VERDICT_COLOURS = {
     **{f"kept: {kind}": colour for kind, colour in COLOURS.items() if kind != NOT_PRIMARY},
     f"kept, but {NOT_PRIMARY}": COLOURS[NOT_PRIMARY],
     TOO_LOW: "#9aa5b1",
     TOO_SHALLOW: ALERT,
     UNFITTED: "#7a5cc8",
+    OUTSIDE: "#d9d2c0",
 }
-MOST_BRANCHES = 16  # the highest, which can be told apart in one picture
+LOW_BRANCHES = 4  # of those below the threshold; more would only crowd the picture
 GAP = 3.0  # between branches, in pixels of diameter
 
 
@@ -56,7 +59,8 @@ def trace(
     free = np.ones(len(rows["x"]), bool)
     owner: dict[int, int] = {}
     branches = []
-    for i in np.argsort(-found.peak, stable=True)[:MOST_BRANCHES]:
+    highest = np.argsort(-found.peak, stable=True)
+    for i in highest[: (found.peak >= threshold).sum() + LOW_BRANCHES]:
         path = [int(tree.node_of_pixel.flat[found.peak_pixel[i]])]
         while path[-1] != found.node[i]:
             path.append(int(nodes.parent[path[-1]]))
@@ -69,7 +73,8 @@ def trace(
         elif found.contrast[i] < MIN_CONTRAST:
             verdict = TOO_SHALLOW
         elif gaps.min(initial=np.inf) > fwhm:
-            verdict = UNFITTED
+            on_rim = x in (window.x0, window.x1 - 1) or y in (window.y0, window.y1 - 1)
+            verdict = OUTSIDE if on_rim else UNFITTED
         else:
             row = int(gaps.argmin())
             free[row], kind = False, kinds(rows)[row]
@@ -80,21 +85,22 @@ def trace(
     return branches
 
 
-def mark_peaks(ax: Axes, branches: list[Branch], rows: Rows) -> list[object]:
+def mark_peaks(ax: Axes, branches: list[Branch], rows: Rows, window: Window) -> list[Artist]:
     """Number the peaks on their image, cross the rows that had none, and return a legend."""
-    halo = [patheffects.withStroke(linewidth=2.5, foreground="black")]
+    halo = [patheffects.withStroke(linewidth=1.8, foreground="black")]
     for number, branch in enumerate(branches, start=1):
         colour, place = VERDICT_COLOURS[branch.verdict], (branch.x, branch.y)
         ax.plot(*place, "o", color=colour, markersize=5, markeredgecolor="black", mew=0.6)
         beside = {"xytext": (5, 4), "textcoords": "offset points", "path_effects": halo}
-        ax.annotate(str(number), place, color="white", **beside)
+        ax.annotate(str(number), place, color="white", fontsize=11, **beside)
     verdicts = {branch.verdict for branch in branches}
-    legend: list[object] = [
+    legend: list[Artist] = [
         Patch(color=colour, label=text)
         for text, colour in VERDICT_COLOURS.items()
         if text in verdicts
     ]
-    later = ~np.isin(np.arange(len(rows["x"])), [b.row for b in branches if b.row is not None])
+    later = window.holds(rows["x"], rows["y"])
+    later[[branch.row for branch in branches if branch.row is not None]] = False
     if later.any():
         legend += ax.plot(rows["x"][later], rows["y"][later], "x", color="#e0c020", label=LATER)
     return legend
@@ -115,10 +121,10 @@ def draw_tree(ax: Axes, branches: list[Branch], threshold: float) -> None:
             ends = place, places[branch.joins]
             ax.plot(ends, [branch.saddle] * 2, color=colour, linewidth=1.5, zorder=0.9)
     ax.axhline(threshold, color=INK, linestyle="--", linewidth=0.8)
-    beside = {"xytext": (0, 3), "textcoords": "offset points", "ha": "right", "color": INK}
+    beside = {"xytext": (3, -3), "textcoords": "offset points", "color": INK}
     ax.annotate("threshold", (1, threshold), xycoords=("axes fraction", "data"), **beside)
-    ax.set_ylim(FLOOR, 1.4 * max([threshold, *(branch.levels[0] for branch in branches)]))
-    ax.set(xticks=[], xlabel="width: the diameter of the region at that level", ylabel="level (σ)")
+    ax.set_ylim(FLOOR, 1.6 * max([threshold, *(branch.levels[0] for branch in branches)]))
+    ax.set(xticks=[], xlabel="width: the diameter of the island at each level", ylabel="level (σ)")
     drawing.log_scale(ax)
     drawing.tidy(ax)
 

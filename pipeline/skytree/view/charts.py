@@ -10,7 +10,6 @@ from typing import Literal
 
 import numpy as np
 
-from skytree.columns import TILE_COLUMNS
 from skytree.flags import Flag
 from skytree.io.catalog import Rows
 from skytree.outlines import COLOURS
@@ -20,7 +19,7 @@ INK, ALERT = "#44505c", "#d1342f"
 MAGNITUDE_BIN = 0.5
 NAME_ROOM = 52  # characters that fit along the x axis
 TILE_LABELS = {
-    "seeing": "seeing (arcsec)",
+    "seeing": "Seeing (arcsec)",
     "fwhm": "PSF width (pixels)",
     "depth_mag": "5σ depth (AB mag)",
     "depth": "5σ depth (flux)",
@@ -123,9 +122,8 @@ def by_tile(tiles: Rows, column: str, marked: np.ndarray | None = None) -> Chart
     series = [Series("", INK, number, values)]
     if marked is not None and marked.any():
         series.append(Series("stands out", ALERT, number[marked], values[marked]))
-    meanings = {declared.name: declared.meaning for declared in TILE_COLUMNS}
-    title, names = meanings.get(column, column), tuple(tiles["tile"].tolist())
-    return Chart(title, "tile", TILE_LABELS.get(column, column), series, names=names)
+    label, names = TILE_LABELS.get(column, column), tuple(tiles["tile"].tolist())
+    return Chart(f"{label.partition(' (')[0]} by tile", "tile", label, series, names=names)
 
 
 def colour_colour(rows: Rows, blue: str, middle: str, red: str, kind: str) -> Chart:

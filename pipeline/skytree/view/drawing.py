@@ -47,7 +47,7 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
     if any(series.label for series in chart.series):
         # Matplotlib's search for the best place takes minutes among millions of points.
         place = "best" if chart.points < 50_000 else "upper left"
-        ax.legend(loc=place, markerscale=6 / chart.dot_size, edgecolor="none", handletextpad=0.3)
+        ax.legend(loc=place, markerscale=6 / chart.dot_size, frameon=False, handletextpad=0.3)
     tidy(ax)
     return ax
 
@@ -58,8 +58,8 @@ def log_scale(ax: Axes) -> None:
     low, high = ax.get_ylim()
     if high / low < 200:
         ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def tidy(ax: Axes) -> None:

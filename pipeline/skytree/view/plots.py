@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib import pyplot as plt
@@ -18,7 +18,7 @@ from skytree.view.images import IMAGE, Images, window_on
 if TYPE_CHECKING:
     from astropy.table import Row, Table
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, FigureBase
 
     from skytree.survey.finished import Run
 
@@ -27,7 +27,8 @@ Range = tuple[int, int] | None
 WIDEST_VIEW = 2048  # pixels, unless more are asked for; a screen shows no more
 MOST_CUTOUTS, CUTOUTS_PER_LINE = 64, 8
 CUTOUT_INCHES = 1.2
-PSF_SNR = 30  # of a star whose own size and shape say something of the PSF
+# Of a star whose own size and shape say something of the PSF.
+PSF_SNR, PSF_BLENDEDNESS = 50, 0.002
 
 
 class Columns(Mapping[str, np.ndarray]):
@@ -91,12 +92,12 @@ class Plots:
         y: Range = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """A tile, with the ellipse that holds 90% of each source's light."""
+        """A tile, with an ellipse around each source."""
         tile, window = self._view(tile, x, y)
         ax = self.image(tile, x=x, y=y, ax=ax)
         if legend := drawing.draw_outlines(ax, self._rows_in(tile, window, rows)):
-            style = {"facecolor": "black", "edgecolor": "none", "labelcolor": "white"}
-            ax.legend(handles=legend, loc="upper right", handletextpad=0, **style)
+            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.09), "frameon": False}
+            ax.legend(handles=legend, ncols=4, handletextpad=0, columnspacing=1, **below)
         return ax
 
     def segments(
@@ -170,14 +171,19 @@ class Plots:
 
     def tiles(self, column: str = "depth_mag", *, ax: Axes | None = None) -> Axes:
         """Any numeric column of `run.tiles`, such as seeing or depth_mag, tile by tile."""
-        return drawing.draw_chart(charts.by_tile(Columns(self._run.tiles), column), ax)
+        tiles = Columns(self._run.tiles)
+        if tiles[column].dtype.kind == "U":
+            raise SkytreeError(f"the tiles' {column} is not a number")
+        return drawing.draw_chart(charts.by_tile(tiles, column), ax)
 
     def psf(self, tile: str | None = None, *, ax: Axes | None = None) -> Axes:
         """A tile's clean, bright stars: their own size as colour, and their shape as a whisker."""
         tile = self._images.name_of(tile)
         window = self._images.whole(tile)
         rows = self._rows_in(tile, window)
-        clean = rows["flags"] & ~int(Flag.DUPLICATE) == 0
+        clean = (rows["flags"] & ~int(Flag.DUPLICATE) == 0) & (
+            rows["blendedness"] < PSF_BLENDEDNESS
+        )
         stars = clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
         x, y, r50, a, b, theta = (
             rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"]
@@ -194,7 +200,7 @@ class Plots:
         ax.set_title(f"{tile}: the PSF, from {stars.sum():,} stars")
         return ax
 
-    def tree(self, source: Row, size: int = 41) -> Figure:
+    def tree(self, source: Row, size: int = 41, *, figure: FigureBase | None = None) -> FigureBase:
         """The pixels around a source beside their max-tree, with the verdict on each branch.
 
         Needs the `significance` check image. This is the first tree, before any subtraction.
@@ -203,16 +209,19 @@ class Plots:
 
         tile, window = str(source["tile"]), window_on(source, size)
         significance = self._images.read(tile, window, "significance")
-        about, rows = self._about(tile), self._rows_in(tile, window)
+        about = self._about(tile)
+        # A peak inside the window may belong to a row whose centroid is just outside.
+        near = window_on(source, size + 2 * math.ceil(about["fwhm"]))
+        rows = self._rows_in(tile, near)
         found = branches.trace(significance, window, rows, about["threshold"], about["fwhm"])
-        figure = plt.figure(figsize=(10, 4.6), layout="constrained")
+        figure = figure or plt.figure(figsize=(10, 4.6), layout="constrained")
         left, right = figure.subplots(1, 2, width_ratios=(2, 3))
         drawing.draw_pixels(left, self._images.read(tile, window), window, self._levels(tile))
         left.set(title="The pixels", xlabel="x", ylabel="y", autoscale_on=False)
-        legend: Any = branches.mark_peaks(left, found, rows)
+        legend = branches.mark_peaks(left, found, rows, window)
         branches.draw_tree(right, found, about["threshold"])
         right.set_title("The tree of their significance")
-        figure.legend(handles=legend, loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(handles=legend, loc="outside lower center", ncols=3, frameon=False)
         return figure
 
     def _rows(self, rows: Table | None) -> Columns:

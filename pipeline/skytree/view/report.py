@@ -77,17 +77,17 @@ def write_report(
 def _totals(record: Record, tiles: Rows) -> str:
     failed = len(record["failed"])
     totals = {
-        "tiles done": f"{record['tiles'] - failed:,} of {record['tiles']:,}",
-        "sources": f"{record['primary']:,}",
-        "stars": f"{record['stars']:,}",
-        "galaxies": f"{record['galaxies']:,}",
+        "Tiles done": f"{record['tiles'] - failed:,} of {record['tiles']:,}",
+        "Sources": f"{record['primary']:,}",
+        "Stars": f"{record['stars']:,}",
+        "Galaxies": f"{record['galaxies']:,}",
     }
     for column in width_column(tiles), depth_column(tiles):
         if len(known := tiles[column][np.isfinite(tiles[column])]):
             totals[charts.TILE_LABELS[column]] = _cell(np.median(known))
     boxes = [f"<div><b>{value}</b>{label}</div>" for label, value in totals.items()]
     if failed:
-        boxes.insert(1, f'<div class="bad"><b>{failed:,}</b>failed</div>')
+        boxes.insert(1, f'<div class="bad"><b>{failed:,}</b>Failed</div>')
     return f'<div class="totals">{"".join(boxes)}</div>'
 
 
@@ -108,7 +108,7 @@ def _pictures(
             title = tile.name if len(done) == 1 else f"{tile.name}, {why}"
             figures.append(_figure(title, svg.draw_sources(*pictured, read_rows(rows), title)))
     key = " ".join(f'<span style="color:{c}">●&nbsp;{kind}</span>' for kind, c in COLOURS.items())
-    caption = f"Ellipses hold 90% of the light. At most the middle {PICTURE_SIDE} pixels are shown."
+    caption = f"The middle {PICTURE_SIDE} pixels of a larger tile are shown."
     pictures = f'<div class="figures pictures">{"".join(figures)}</div>'
     return f'{pictures}<p class="quiet">{key} &emsp; {caption}</p>' if figures else ""
 
@@ -200,7 +200,8 @@ def _cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     if isinstance(value, float | np.floating):
-        return f"{value:,.4g}" if np.isfinite(value) else "–"
+        digits = "#.4g" if abs(value) < 1000 else ",.0f" if abs(value) < 1e9 else ".3e"
+        return format(value, digits) if np.isfinite(value) else "–"
     return _text(value)
 
 

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-BLACK, KNEE, WHITE = -2.0, 3.0, 150.0  # in sigmas above the sky; linear below the knee
+# In sigmas above the sky. Greys are linear below the knee, and white is the image's own top.
+BLACK, KNEE, LOWEST_WHITE, HIGHEST_WHITE = -2.0, 3.0, 6.0, 2000.0
+WHITE_PERCENTILE = 99.9
 SAMPLE_PIXELS = 100_000
-
-
-def sky_and_noise(pixels: np.ndarray) -> tuple[float, float]:
-    """The median, and the spread of the pixels below it, which sources leave alone."""
-    sample = pixels.flat[:: pixels.size // SAMPLE_PIXELS + 1]
-    sample = sample[np.isfinite(sample)].astype(float)
-    if not sample.size:
-        return 0.0, 1.0
-    low, sky = np.percentile(sample, [16, 50])
-    return float(sky), float(sky - low or sample.std() or 1)
 
 
 def stretched(pixels: np.ndarray, levels: tuple[float, float] | None = None) -> np.ndarray:
     """Greys from 0 to 1, NaN where blank. `levels` are the sky and noise, if they are known."""
-    sky, noise = levels or sky_and_noise(pixels)
-    black, white = np.arcsinh(np.array([BLACK, WHITE]) / KNEE)
-    return ((np.arcsinh((pixels - sky) / noise / KNEE) - black) / (white - black)).clip(0, 1)
+    sample = pixels.flat[:: pixels.size // SAMPLE_PIXELS + 1].astype(float)
+    sample = sample[np.isfinite(sample)]
+    if not sample.size:
+        return np.full(pixels.shape, np.nan)
+    low, median, top = np.percentile(sample, [16, 50, WHITE_PERCENTILE])
+    # Sources leave the pixels below the median alone.
+    sky, noise = levels or (median, median - low or sample.std() or 1)
+    white = np.clip((top - sky) / noise, LOWEST_WHITE, HIGHEST_WHITE)
+    first, last = np.arcsinh(np.array([BLACK, white]) / KNEE)
+    return ((np.arcsinh((pixels - sky) / noise / KNEE) - first) / (last - first)).clip(0, 1)

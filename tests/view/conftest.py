@@ -1,0 +1,23 @@
+import matplotlib
+import pytest
+from matplotlib import pyplot as plt
+
+import skytree
+from skytree import demo
+from skytree.config import CHECK_IMAGES
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session")
+def seen(tmp_path_factory):
+    """Four small overlapping tiles, run with every product that there is to look at."""
+    survey = demo.write_survey(tmp_path_factory.mktemp("seen") / "input", size=320, overlap=64)
+    products = {"regions": True, "ldac": True, "check_images": list(CHECK_IMAGES)}
+    return skytree.run(survey, {f"output.{key}": v for key, v in products.items()}, quiet=True)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")

@@ -1,0 +1,38 @@
+"""The notebooks run as they stand, and can be read without being run."""
+
+import runpy
+from pathlib import Path
+
+import nbformat
+import pytest
+
+REFRESH = runpy.run_path(str(Path(__file__).parents[2] / "notebooks/refresh.py"))
+each_notebook = pytest.mark.parametrize("path", REFRESH["NOTEBOOKS"], ids=lambda path: path.stem)
+LARGEST_BYTES = 500_000
+
+
+def pictures_by_cell(notebook):
+    return [
+        sum(kind.startswith("image/") for output in cell.outputs for kind in output.get("data", ()))
+        for cell in notebook.cells
+        if cell.cell_type == "code"
+    ]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """One for all, so that the later notebooks resume the first one's run."""
+    return tmp_path_factory.mktemp("notebooks")
+
+
+@each_notebook
+def test_a_notebook_runs_and_draws_the_pictures_that_it_stores(path, folder, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    stored = pictures_by_cell(nbformat.read(path, as_version=4))
+    assert sum(stored) >= 4
+    assert pictures_by_cell(REFRESH["execute"](path, folder)) == stored
+
+
+@each_notebook
+def test_a_stored_notebook_is_small(path):
+    assert path.stat().st_size < LARGEST_BYTES

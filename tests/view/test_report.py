@@ -1,0 +1,122 @@
+"""report.html, read as a browser would."""
+
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from astropy.io import fits
+
+import skytree
+from skytree import demo
+from skytree.io.catalog_sample import sample_rows
+from skytree.view import report
+from skytree.view.outliers import find_outliers
+
+TILES = 5000
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.texts = [], [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("href", "src")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+@pytest.fixture(scope="module")
+def large(seen, tmp_path_factory):
+    """The catalog of a survey of many tiles, made from a small one's rows. One tile is blurred."""
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("large") / "catalog.fits"
+    with fits.open(seen.directory / "catalog.fits") as hdus:
+        rows, tiles = (np.array(hdus[name].data) for name in ("CATALOG", "TILES"))
+        rows, tiles = rng.choice(rows, 70_000), rng.choice(tiles, TILES)
+        for name in "mag_total", "r50", "p_star", "ra", "dec":
+            rows[name] += rng.normal(0, 0.2, len(rows))
+        tiles["tile"][2:] = [f"t{number}" for number in range(2, TILES)]
+        tiles["tile"][:2], tiles["seeing"][1] = ["tile1", "tile2"], 3.0
+        tables = {"CATALOG": rows, "TILES": tiles}
+        with path.open("wb") as file:
+            file.write(hdus[0].header.tostring().encode())
+            for name, table in tables.items():
+                hdus[name].header["NAXIS2"] = len(table)
+                file.write(hdus[name].header.tostring().encode() + table.tobytes())
+                file.write(bytes(-file.tell() % 2880))
+    return path
+
+
+def test_the_report_has_the_runs_totals_and_plots_and_loads_nothing(seen):
+    page = Page(seen.directory / "report.html")
+    assert {"4 of 4", f"{seen.record['stars']}", "Number counts", "Seeing by tile"} <= {*page.texts}
+    assert page.tags.count("svg") == 8 and page.tags.count("ellipse") > 100
+    assert [address[:11] for address in page.addresses] == ["data:image/"] * 2
+    assert not {"script", "link", "iframe"} & {*page.tags}
+    assert "Report: " in seen.summary()
+
+
+def test_a_failed_tile_is_reported_and_its_name_stays_text(tmp_path):
+    folder = tmp_path / "<b>M31 & é"
+    folder.mkdir()
+    fits.writeto(folder / "good.fits", demo.observe(demo.random_sky((200, 200))).data)
+    (folder / "<i>bad.fits").write_text("no image")
+    run = skytree.run(sorted(folder.iterdir()), out=folder / "<u>out", quiet=True)
+    page = Page(run.directory / "report.html")
+    assert {*run.failed.values(), str(run.directory), "1 of 2"} <= {*page.texts}
+    assert "<i>bad" in "".join(run.failed.values()) and not {"i", "u"} & {*page.tags}
+    assert {"−2.5 log flux_total", "per megapixel per mag"} <= {*page.texts}
+
+
+def test_the_report_needs_no_matplotlib_and_goes_when_it_is_turned_off(seen, tmp_path):
+    out = shutil.copytree(seen.directory, tmp_path / "out")
+    (out / "report.html").unlink()
+    script = f"""
+import sys, pathlib, skytree
+config = skytree.open({str(out)!r}).record["config"]
+for wanted in True, False:
+    run = skytree.run(config, {{"output.report": wanted}}, out={str(out)!r}, quiet=True)
+    print((run.directory / "report.html").exists(), "matplotlib" in sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.stdout.split() == ["True", "False", "False", "False"], printed.stderr
+
+
+def test_a_report_of_thousands_of_tiles_is_small_and_names_the_odd_one(seen, large, tmp_path):
+    names = [f"t{number}" for number in range(TILES)]
+    record = seen.record | {
+        "tiles": 2 * TILES,
+        "failed": dict.fromkeys(names, "a long cause " * 500),
+        "notes": {f"note {name}": names for name in names[:100]},
+        "config": seen.record["config"] | {"tiles": [{"image": name} for name in names]},
+    }
+    done = {
+        name: (seen._images.described(name), seen.directory / "tiles" / name / "rows.bin")
+        for name in ("tile1", "tile2")
+    }
+    report.write_report(path := tmp_path / "report.html", large, record, done)
+    assert path.stat().st_size < 1_000_000
+    assert {"tile2, which stands out in seeing", "Drawn from one row in 4."} <= {*Page(path).texts}
+
+
+def test_a_sample_is_every_nth_row_as_astropy_reads_it(large):
+    names = "is_primary", "class", "flags", "ra", "p_star"
+    sample, step = sample_rows(large, "CATALOG", names, most=1100)
+    expected = fits.getdata(large, "CATALOG")[::step]
+    assert step == 64
+    for name in names:
+        np.testing.assert_array_equal(sample[name], expected[name])
+
+
+def test_only_a_tile_far_beyond_the_surveys_scatter_stands_out(large):
+    names = "status", "seeing", "depth_mag", "primary", "usable_pixels", "width", "height"
+    tiles, _ = sample_rows(large, "TILES", names)
+    tiles["primary"][7] = 0
+    found = {(outlier.index, outlier.quantity) for outlier in find_outliers(tiles)}
+    assert found == {(1, "seeing"), (7, "sources per megapixel")}
