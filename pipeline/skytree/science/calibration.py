@@ -11,24 +11,26 @@ import numpy as np
 from ..pixels import PixelSource, Window
 from .background import Background, measure_background
 from .deblend import find_sources
-from .family import Field, survey_field
 from .frame import Detector, Frame, prepare
+from .knots import Field, survey_field
 from .mesh import Mesh
 from .model import EXTENDED
-from .noise import measure_scales, rough_noise
+from .noise import measure_leftover, measure_scales, rough_noise
 from .psf import Psf, psf_of_width
 from .scene import Scene
 from .significance import MAX_CELL, Scale, scales_for
-from .stars import DEFAULT_FWHM, SEARCH_FWHM, measure_psf, psf_of_image
+from .stars import DEFAULT_FWHM, measure_psf, psf_of_image
 
 STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows searched for stars
 NOISE_WINDOW, NOISE_WINDOWS = 384, 4
-TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.5
+TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.3
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
 MAX_GROWTH = 1152  # of a window beyond its core, which bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 CLEAR_SNR = 15.0
+ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
+MOSTLY_STARS = 0.65
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def _pair_margin(scenes: list[Scene], psf: Psf) -> float:
     area = sum(math.prod(scene.frame.window.shape) for scene in scenes)
     stars, galaxies = (clear == 0).sum() + 1, (clear > 0).sum() + 1
     odds = stars / galaxies * stars / area * math.pi * psf.fwhm**2
-    return float(np.clip(-2 * math.log(odds) - 7, -3, 10))
+    return float(np.clip(-2 * math.log(odds) - 7, 1, 10))
 
 
 def _empty(shape: tuple[int, int]) -> Calibration:
@@ -133,7 +135,7 @@ def _empty(shape: tuple[int, int]) -> Calibration:
         psf,
         scales_for(psf.fwhm),
         0.0,
-        Field(np.zeros(0), 1.0),
+        Field(np.zeros(0), 1.0, False),
         (note,),
     )
 
@@ -143,7 +145,7 @@ def calibrate(
     *,
     gain: float | None = None,
     saturation: float | None = None,
-    false_per_megapixel: float = 3.0,
+    false_per_megapixel: float = 4.0,
     fwhm: float | None = None,
     psf_image: np.ndarray | None = None,
     device: Any = "auto",
@@ -156,7 +158,7 @@ def calibrate(
         saturation = background.ceiling
     detector = Detector(background, background.noise, None, saturation, None)
     probe = _frames(source, detector, NOISE_WINDOW, NOISE_WINDOWS)
-    detector = _rescaled(detector, rough_noise(probe, Scale(2 * SEARCH_FWHM), device))
+    detector = _rescaled(detector, rough_noise(probe, Scale(ROUGH_FWHM), device))
 
     notes = []
     if psf_image is not None:
@@ -183,13 +185,14 @@ def calibrate(
     frames = _frames(source, detector, NOISE_WINDOW, NOISE_WINDOWS)
     trial = [replace(scale, threshold=TRIAL_THRESHOLD) for scale in scales_for(psf.fwhm)]
     scenes = [find_sources(frame, psf, trial, 0.0, device, TRIAL_LOOKS) for frame in frames]
+    detector = replace(detector, leftover=measure_leftover(frames))
     scales = measure_scales(frames, trial, false_per_megapixel, device)
     return Calibration(
         shape=source.shape,
         detector=_rescaled(detector, scales[0].noise),
         psf=psf,
         scales=tuple(replace(scale, noise=scale.noise / scales[0].noise) for scale in scales),
-        pair_margin=_pair_margin(scenes, psf),
-        field=survey_field(scenes, scales[0].noise),
+        pair_margin=_pair_margin(scenes, psf) if psf.trusted else math.inf,
+        field=survey_field(scenes, scales[0].noise, psf.star_share > MOSTLY_STARS),
         notes=tuple(notes),
     )

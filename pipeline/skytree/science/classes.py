@@ -1,11 +1,13 @@
 """Stars and galaxies, as two populations fitted to a tile's own sources.
 
-A star's spread is zero but for noise, the PSF's error and unseen companions. A galaxy's true spread
+A star's spread is zero but for noise, the PSF's error and unseen companions. A galaxy's true size
 is log-normal, about a mean that grows with its brightness. The share of stars varies smoothly with
 brightness. All of that is fitted by maximum likelihood, and `p_star` follows from Bayes's rule.
 """
 
 from __future__ import annotations
+
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,15 +17,21 @@ from ..flags import Flag
 from .calibration import Calibration
 from .measure import Columns
 
-SPREADS = np.geomspace(0.04, 8, 32)  # the true spreads that galaxies may have
+SIZES = np.linspace(-5, 3, 33)  # of galaxies: the log of the area, relative to some PSF areas
+SPREADS = 5.5 * expit(SIZES)  # a spread grows with the area, and then levels off
 BRIGHTNESS = np.linspace(-1.6, 3, 24)  # bins of the log of the signal-to-noise ratio over 20
 MAX_FITTED = 4000
-PSF_ERROR, GIVEN_PSF_ERROR = 0.012, 0.08  # in spread, if the PSF was measured here, and if not
-# The parameters: three of the log odds of a star; the mean, its slope and the log width of the
-# galaxies' log spread; and the log odds that a star has a companion. Priors serve small tiles.
-PRIOR = np.array([-0.7, 0.3, 0.0, 0.2, 0.1, -0.6, -3.5])
-PRIOR_WIDTH = np.array([1.5, 0.7, 0.2, 0.4, 0.15, 0.25, 0.7])
-COMPANION_SPREAD = 0.15
+PSF_ERROR, GIVEN_PSF_ERROR = 0.03, 0.1  # in spread, if the PSF was measured here, and if not
+# Each of these is a straight line in the brightness, a level and a slope: the log odds of a star,
+# and the mean and log width of the galaxies' sizes. Last, the log odds that a star has a companion.
+# The priors serve small tiles.
+PRIOR = np.array([-0.7, 0.4, -1.0, 0.3, -0.2, 0.0, -3.5])
+PRIOR_WIDTH = np.array([1.5, 0.5, 0.6, 0.2, 0.25, 0.1, 0.7])
+# In prior widths. Galaxies are kept large, or in a star field they would stand for the stars' tail.
+BOUNDS = [(-6, 6), (-2, 4), (-1.5, 5), (-1.5, 4), (-4, 1.5), (-2, 2), (-3, 4)]
+COMPANION_SPREAD = 0.2
+LOCUS_ERRORS = (0, 0.04, 0.06, 0.1, 0.18, 0.35, 0.7, np.inf)
+LOCUS_REACH, MIN_LOCUS_STARS = 0.5, 12
 MAX_BRANCH_SHARE = 0.5
 UNDECIDED = 0.3, 0.7
 SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
@@ -52,9 +60,9 @@ def _shares(
     bins: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probability of each source's data and its being a star; and its being a galaxy."""
-    mean, slope, log_width, companions = parameters[3:]
-    star_share = expit(np.polyval(parameters[2::-1], BRIGHTNESS))[bins]
-    pulls = (np.log(SPREADS) - mean - slope * BRIGHTNESS[:, None]) / np.exp(log_width)
+    log_odds, mean, log_width = (np.polyval(parameters[[k + 1, k]], BRIGHTNESS) for k in (0, 2, 4))
+    star_share, companions = expit(log_odds)[bins], parameters[-1]
+    pulls = (SIZES - mean[:, None]) / np.exp(log_width)[:, None]
     sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
     as_star = star + expit(companions) * (paired - star)
     return star_share * as_star, (1 - star_share) * np.einsum("ij,ij->i", galaxy, sizes[bins])
@@ -71,22 +79,40 @@ def star_probability(spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> 
         as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)
         return (pulls @ pulls / 2 - np.log(as_star + as_galaxy).sum()) / (len(as_star) + 1)
 
-    pulls = minimize(cost, np.zeros(len(PRIOR)), method="BFGS", options={"gtol": 3e-4}).x
+    pulls = minimize(cost, np.zeros(len(PRIOR)), bounds=BOUNDS, options={"gtol": 2e-4}).x
     as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *evidence)
     return as_star / (as_star + as_galaxy)
 
 
-def _stellar_locus(spread: np.ndarray, error: np.ndarray, scatter: float) -> tuple[float, float]:
-    """The centre of the bright stars' spreads, and their scatter beyond the noise."""
-    centre = 0.0
-    for _ in range(3):
-        stars = (error < 0.06) & (abs(spread - centre) < 3 * np.hypot(error, 2 * scatter))
-        if stars.sum() < 8:
-            break
-        centre = float(np.median(spread[stars]))
-        width = 1.483 * np.median(abs(spread[stars] - centre))
-        scatter = float(np.sqrt(max(width**2 - np.median(error[stars]) ** 2, PSF_ERROR**2)))
-    return centre, scatter
+def _mode(values: np.ndarray) -> float:
+    """The half-sample mode (Bickel and Frühwirth 2006), stopped while it is still an average."""
+    values = np.sort(values)
+    for _ in range(2):
+        half = (len(values) + 1) // 2
+        start = np.argmin(values[half - 1 :] - values[: len(values) - half + 1])
+        values = values[start : start + half]
+    return float(values.mean())
+
+
+def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spreads from the locus of the stars of like brightness, and errors that fit its width.
+
+    A real PSF is never quite its model, least of all for bright stars. Only stars lie below the
+    locus, so that side gives its true width.
+    """
+    levels, centres, stretches = [], [0.0], []
+    for low, high in pairwise(LOCUS_ERRORS):
+        near = (error >= low) & (error < high) & (abs(spread) < LOCUS_REACH + 4 * error)
+        if near.sum() >= MIN_LOCUS_STARS:
+            centres.append(_mode(spread[near]) if low < LOCUS_REACH / 6 else centres[-1] / 2)
+            pulls = (centres[-1] - spread[near]) / error[near]
+            width = np.quantile(np.append(pulls[pulls > 0], [0.5, 1.0, 1.5]), 0.68)
+            levels.append(np.log(np.median(error[near])))
+            stretches.append(max(width, 1.0))
+    if not levels:
+        return spread, error
+    centre, stretch = (np.interp(np.log(error), levels, v) for v in (centres[1:], stretches))
+    return spread - centre, error * stretch
 
 
 def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> np.ndarray:
@@ -115,11 +141,11 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
     p_star = np.full(len(flags), np.nan)
     if psf.trusted:
         error = np.where(columns["flux_psf"] > 0, columns["spread_error"], np.nan)
-        first_scatter = PSF_ERROR if psf.stars else GIVEN_PSF_ERROR
-        centre, scatter = _stellar_locus(columns["spread"], error, first_scatter)
         # A neighbour's model takes up some of a source's wings, or leaves it some of its own.
-        error = np.hypot(error * (1 + np.nan_to_num(columns["blendedness"])), scatter)
-        spread = _with_branches(columns, columns["spread"] - centre, error)
+        error = error * (1 + np.nan_to_num(columns["blendedness"]))
+        error = np.hypot(error, PSF_ERROR if psf.stars else GIVEN_PSF_ERROR)
+        spread, error = _against_stars(columns["spread"], error)
+        spread = _with_branches(columns, spread, error)
         known = np.isfinite(spread + error)
         p_star[known] = star_probability(spread[known], error[known], columns["snr"][known])
         sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
@@ -128,7 +154,7 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
         primary &= ~sharp
     else:
         flags |= Flag.NO_STARS
-    p_star[(flags & Flag.SATURATED > 0) & np.isnan(columns["sersic_radius"])] = 1
+    p_star[columns["saturated_core"]] = 1
 
     kinds = np.select(
         [p_star <= UNDECIDED[0], p_star >= UNDECIDED[1]], ["galaxy", "star"], "unknown"

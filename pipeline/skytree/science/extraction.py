@@ -17,7 +17,6 @@ from .deblend import LOOKS, find_sources
 from .family import Family, find_family
 from .frame import Frame, prepare
 from .measure import Columns, measure
-from .model import FLUX, draw_all
 from .scene import Scene
 from .significance import FILTER_WIDTHS, Pyramid, View
 
@@ -85,7 +84,7 @@ def extract(
     segmentation = np.append(0, key[primary])[labels[core.within(window).slices]]
     owned = core.holds(scene.peaks["column"] + window.x0, scene.peaks["row"] + window.y0)
     columns = {name: values[owned] for name, values in columns.items()}
-    saturated = key[scene.states["hole"] > 0]
+    saturated = key[family.saturated]
     return Extraction(columns, segmentation, frame, core, calibration, saturated, device)
 
 
@@ -94,20 +93,14 @@ def _measure_family(
 ) -> tuple[Columns, np.ndarray]:
     """Measure the parts, then the primary sources with their parts' light given back."""
     part, models, states = family.parent >= 0, scene.models, scene.states
+    centres = scene.points + np.array([scene.frame.window.x0, scene.frame.window.y0])
     of_parts, _ = measure(scene.frame, models[part], states[part], calibration, apertures)
-    of_wholes, labels = measure(
-        scene.frame, models[~part], states[~part], calibration, apertures, models[part]
-    )
-    draw_all(models[part], scene.optics, -1.0, scene.canvas.residual)
+    scene.give_back(part, np.unique(family.parent[part]))
+    of_wholes, labels = measure(scene.frame, models[~part], states[~part], calibration, apertures)
     order = np.argsort(np.argsort(part, stable=True))
     columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
-
-    # The leftover within a parent's aperture held its nearer parts; this adds the others.
-    flux = models[part, FLUX] * calibration.detector.unit
-    family_flux = columns["flux_fixed"] + np.bincount(family.parent[part], flux, len(models))
-    has_parts = np.isin(np.arange(len(models)), family.parent)
-    columns["flux_total"] = np.where(has_parts, family_flux, columns["flux_total"])
-    return columns, labels
+    # A galaxy stays at its nucleus, wherever its arms pull the fit of the whole.
+    return columns | {"x": centres[:, 0], "y": centres[:, 1]}, labels
 
 
 def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -> Columns:
@@ -121,6 +114,7 @@ def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -
         "key": key,
         "parent_key": np.where(family.parent < 0, 0, key[family.parent]),
         "is_primary": family.parent < 0,
+        "saturated_core": family.saturated,
         **{name: peaks[name] for name in ("peak", "contrast", "filter_fwhm", "branch_area")},
         "branch_ellipticity": np.hypot(peaks["e1"], peaks["e2"]),
         # Later trees are of a residual, in which the neighbours' models have a say.

@@ -31,7 +31,7 @@ from .model import (
     mix,
     psf_fwhm,
 )
-from .samples import VALUE, Canvas, gather
+from .samples import LARGE, LARGE_MODEL_ERROR, MODEL_ERROR, VALUE, Canvas, gather
 from .significance import Pedestal
 from .solver import (
     LEVEL,
@@ -62,11 +62,11 @@ STATE = np.dtype(
 CELL = 8  # pixels to a cell of the map that says where models have changed
 NOTICEABLE = 1.0  # the fall in chi-squared that makes a small source's neighbours fit again
 NEGLIGIBLE = 0.1
-LARGE = 24.0  # a source fitted over a greater radius than this weighs its own sky
 SKY_ERROR = 0.015  # of the pedestal, in units of the noise
 PROBE_RADIUS = 0.5  # of the galaxy that `spread` holds against the PSF, in PSF widths
 LOOKS_EXTENDED, IS_EXTENDED = 1.8, 3.0  # sigmas of spread, and then a gain in chi-squared
-MIN_PAIR_SNR, MIN_PAIR_GAP = 10.0, 0.45  # closer than this many PSF widths, two stars are one
+MIN_PAIR_GAP = 0.45  # closer than this many PSF widths, two stars are one
+GALAXY_PAIR_MARGIN, GALAXY_PAIR_GAP = 3.0, 1.2  # in chi-squared, and in PSF widths
 
 
 @kernel(_nrt=False)
@@ -97,7 +97,10 @@ def pose(
     """
     radius = fit_radius(model, state["hole"], optics, problem)
     x, y = round(model[X]), round(model[Y])
-    count = gather(canvas, x, y, radius, problem.samples)
+    error = clip(
+        MODEL_ERROR * (3 * core_radius(model) / LARGE) ** 3, MODEL_ERROR, LARGE_MODEL_ERROR
+    )
+    count = gather(canvas, x, y, radius, error, problem.samples)
     start = problem.start
     copy_model(model, start)
     start[X], start[Y] = model[X] - x, model[Y] - y
@@ -105,8 +108,8 @@ def pose(
 
     # The pedestal under a large source may be its own light, so there the data decide.
     large = clip(radius / LARGE - 0.7, 0.0, 1.0)
-    spread = SKY_ERROR + abs(state["relief"]) + large * (abs(state["pedestal"]) + SKY_ERROR)
-    problem.sky[PRIOR_LEVEL] = state["pedestal"] + (1 - large) * state["relief"]
+    spread = SKY_ERROR + abs(state["relief"]) + large * abs(state["pedestal"]) / 2
+    problem.sky[PRIOR_LEVEL] = (1 - large / 2) * state["pedestal"] + (1 - large) * state["relief"]
     problem.sky[PRIOR_WEIGHT] = spread**-2
     problem.sky[LEVEL] = state["sky"]
     return count, radius
@@ -262,6 +265,28 @@ def seed(
         draw(model, optics, -1.0, canvas.residual)
 
 
+@kernel(_nrt=False)
+def fit_pair(
+    pair: np.ndarray, radius: float, optics: Optics, problem: Problem, count: int
+) -> float:
+    """Fit two round sources of one radius, zero for stars, from the ends of the posed galaxy."""
+    start = problem.start
+    xx, xy, yy = galaxy_matrix(start)
+    angle = math.atan2(2 * xy, xx - yy) / 2
+    length = math.sqrt(max(major_variance(xx, xy, yy) - radius**2, 0.0))
+    half_gap = max(0.8 * length, 0.2 * psf_fwhm(start))
+    for k in range(2):
+        copy_model(start, pair[k])
+        pair[k, FLUX], pair[k, EXTENDED] = start[FLUX] / 2, radius > 0
+        pair[k, LOG_RADIUS], pair[k, LOG_INDEX] = math.log(max(radius, 0.1)), TYPICAL_LOG_INDEX
+        pair[k, E1] = pair[k, E2] = 0.0
+        pair[k, X] += (2 * k - 1) * half_gap * math.cos(angle)
+        pair[k, Y] += (2 * k - 1) * half_gap * math.sin(angle)
+    chi2 = solve(pair, FREE_POINT, optics, problem, count)
+    gap = math.sqrt((pair[0, X] - pair[1, X]) ** 2 + (pair[0, Y] - pair[1, Y]) ** 2)
+    return chi2 if gap > (GALAXY_PAIR_GAP if radius else MIN_PAIR_GAP) * psf_fwhm(start) else np.inf
+
+
 @kernel
 def unpair(
     canvas: Canvas,
@@ -270,27 +295,24 @@ def unpair(
     margin: float,
     optics: Optics,
     problem: Problem,
-) -> bool:
-    """Where two stars fit better than this galaxy, keep the brighter; the tree finds the other."""
+) -> None:
+    """Where two sources fit better than this galaxy, keep the brighter; the tree finds the other.
+
+    Two stars must win by `margin`. Two galaxies are given the one galaxy's thickness.
+    """
     count, _ = pose(canvas, model, state, optics, problem)
     pair = np.empty((2, MODEL_SIZE))
     copy_model(problem.start, pair[0])
-    galaxy_chi2 = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
+    alone = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
     xx, xy, yy = galaxy_matrix(model)
-    angle = math.atan2(2 * xy, xx - yy) / 2
-    half_gap = max(0.8 * math.sqrt(major_variance(xx, xy, yy)), 0.2 * psf_fwhm(model))
-    for k in range(2):
-        copy_model(problem.start, pair[k])
-        pair[k, FLUX], pair[k, EXTENDED] = model[FLUX] / 2, 0.0
-        pair[k, X] += (2 * k - 1) * half_gap * math.cos(angle)
-        pair[k, Y] += (2 * k - 1) * half_gap * math.sin(angle)
-    pair_chi2 = solve(pair, FREE_POINT, optics, problem, count)
-    gap = math.sqrt((pair[0, X] - pair[1, X]) ** 2 + (pair[0, Y] - pair[1, Y]) ** 2)
-    is_pair = pair_chi2 + margin < galaxy_chi2 and gap > MIN_PAIR_GAP * psf_fwhm(model)
-    if is_pair:
+    length = math.sqrt(major_variance(xx, xy, yy))
+    thickness, fwhm = math.exp(2 * model[LOG_RADIUS]) / length, psf_fwhm(model)
+    split = thickness < 0.6 * fwhm and fit_pair(pair, 0.0, optics, problem, count) + margin < alone
+    if not split and length > 0.8 * fwhm:
+        split = fit_pair(pair, 0.8 * thickness, optics, problem, count) + GALAXY_PAIR_MARGIN < alone
+    if split:
         replace(canvas, model, pair[int(pair[1, FLUX] > pair[0, FLUX])], optics, problem)
         state["fitted_at"] = 0
-    return is_pair
 
 
 @kernel

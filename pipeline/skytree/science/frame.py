@@ -20,6 +20,8 @@ MAX_HOLE = 128  # the widest gap that is bridged, in pixels
 BRIGHT = 5.0  # in units of the noise
 TOO_SHARP = 0.6  # a cosmic ray's neighbours hold less than this share of what a star's would
 SHARPNESS_SIGMAS = 4.5
+# What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.
+LEAST_LEFTOVER = 0.06
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Detector:
     gain: float | None
     saturation: float | None
     sharpest: float | None
+    leftover: float = LEAST_LEFTOVER
 
 
 @dataclass(frozen=True)
@@ -138,4 +141,6 @@ def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
     _fill_holes(image, weight, defects)
 
     inverse_gain = 0.0 if detector.gain is None else 1 / (detector.gain * detector.unit)
-    return Frame(window, Canvas(image, image.copy(), weight, inverse_gain), defects)
+    return Frame(
+        window, Canvas(image, image.copy(), weight, inverse_gain, detector.leftover), defects
+    )

@@ -20,7 +20,6 @@ from .model import (
     X,
     Y,
     core_radii,
-    draw_all,
 )
 from .photometry import FITTED, SUMMED, sum_up, weigh
 from .solver import new_problem
@@ -39,17 +38,11 @@ def measure(
     states: np.ndarray,
     calibration: Calibration,
     apertures: Sequence[float],
-    parts: np.ndarray | None = None,
 ) -> tuple[Columns, np.ndarray]:
-    """The sources' columns, in the tile's units and pixels, and their segments, counted from 1.
-
-    `parts` are drawn models whose light is these sources' own; they are undrawn for good.
-    """
+    """The sources' columns, in the tile's units and pixels, and their segments, counted from 1."""
     canvas, optics, count = frame.canvas, calibration.psf.optics, len(models)
     fitted, summed = np.zeros(count, FITTED), np.zeros(count, SUMMED)
     weigh(canvas, models, states, optics, new_problem(), fitted)
-    if parts is not None:
-        draw_all(parts, optics, 1.0, canvas.residual)
     skies, radii = states["sky"].copy(), np.array(apertures, float)
     labels = segment(canvas, models, skies, optics)
     circles = np.zeros((count, len(radii), 2))

@@ -46,7 +46,7 @@ from .stamps import Stamp, cut_out, segment_reach
 KRON_FACTOR, KRON_SEARCH = 2.5, 3.5  # the first moment is taken within this many half-light radii
 MIN_KRON_RADIUS = 1.5  # of the aperture, in PSF widths
 STAMP_RADII = 5.5  # half-light radii: room for the Kron and Petrosian apertures
-LEFTOVER_RADII = 2.5  # within which the light that a model misses is summed
+LEFTOVER_RADII = 3.5  # within which the light that a model misses is summed
 
 _FIT_FIELDS = "model model_error shape_error psf psf_error spread spread_error xerr yerr"
 _STAMP_FIELDS = """area iso iso_variance xx xy yy auto auto_variance kron_radius petro petro_variance

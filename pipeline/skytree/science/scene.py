@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from . import fit
 from .detect import PEAK
-from .frame import SATURATED, Frame
+from .frame import Frame
 from .model import (
     E1,
     E2,
@@ -22,13 +21,15 @@ from .model import (
     draw_all,
 )
 from .psf import Psf
+from .samples import LARGE
+from .saturation import on_a_rim, saturated_cores
 from .significance import Pedestal
 from .solver import new_problem
 
 SWEEPS = 6  # most sources settle in one; the rest are for blends, which pass light to and fro
 LARGE_SWEEPS = 2
-MAX_PAIR_RADIUS = 1.3  # of a model that may be two stars, in PSF widths
-MIN_PAIR_ELLIPTICITY = 0.12
+MAX_PAIR_RADIUS = 3.0  # of a model that may be two sources, in PSF widths
+MIN_PAIR_ELLIPTICITY, MIN_PAIR_SNR = 0.12, 6.0
 SURE = 40.0  # a source of this signal-to-noise ratio is not some other source's leftover
 
 
@@ -93,7 +94,7 @@ class Scene:
         for sweep in range(SWEEPS):
             order = np.argsort(-self.models[:, FLUX], stable=True)
             if sweep >= LARGE_SWEEPS:
-                order = order[core_radii(self.models)[order] < fit.LARGE / 2]
+                order = order[core_radii(self.models)[order] < LARGE / 2]
             self._clock = fit.sweep(
                 self.canvas,
                 self.models,
@@ -125,17 +126,24 @@ class Scene:
         self._drop(redundant)
 
     def unpair(self, margin: float, since_look: int) -> None:
-        """Uncover the fainter star of each close pair that has been fitted as a galaxy."""
+        """Uncover the fainter source of each close pair that has been fitted as one galaxy."""
         models = self.models
         suspects = (
             (models[:, EXTENDED] > 0)
             & (self.look >= since_look)
-            & (self.states["snr"] > fit.MIN_PAIR_SNR)
+            & (self.states["snr"] > MIN_PAIR_SNR)
             & (np.hypot(models[:, E1], models[:, E2]) > MIN_PAIR_ELLIPTICITY)
             & (np.exp(models[:, LOG_RADIUS]) < MAX_PAIR_RADIUS * self.psf.fwhm)
         )
         for i in np.flatnonzero(suspects):
             fit.unpair(self.canvas, models[i], self.states[i], margin, self.optics, self.problem)
+
+    def give_back(self, parts: np.ndarray, parents: np.ndarray) -> None:
+        """Undraw these parts, and fit each of their parents anew to all of its light."""
+        draw_all(self.models[parts], self.optics, 1.0, self.canvas.residual)
+        self.states["relief"][parents] = 0
+        for i in parents[np.argsort(-self.states["snr"][parents], stable=True)]:
+            fit.refit(self.canvas, self.models[i], self.states[i], self.optics, self.problem)
 
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a doubtful source and a stronger one whose cores touch, weakest first."""
@@ -146,7 +154,7 @@ class Scene:
         guest = np.broadcast_to(np.arange(len(self))[:, None], host.shape)
         touching = distance < np.minimum(radii[guest] + radii[host], 2 * radii[host])
         doubtful = (snr[guest] < snr[host]) & ((snr[guest] < SURE) | (distance < radii[host]))
-        chosen = touching & doubtful & (radii[host] < fit.LARGE / 2)
+        chosen = touching & doubtful & (radii[host] < LARGE / 2)
         order = np.argsort(snr[guest[chosen]], stable=True)
         return guest[chosen][order], host[chosen][order]
 
@@ -162,23 +170,13 @@ class Scene:
             fit.disturb(model, 2 * radius, self._changed_at, self._clock)
 
     def _one_per_saturated_core(self, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The peaks less any more on a saturated core's bleed trail, and each one's core radius."""
-        defects = self.frame.defects
-        holes, keep = np.zeros(len(peaks)), np.ones(len(peaks), bool)
-        suspects = np.flatnonzero(defects[peaks["row"], peaks["column"]] & SATURATED)
+        """The peaks less those that are a saturated star's rim, and each one's core radius."""
+        fwhm = self.psf.fwhm
         if len(self):
-            keep[suspects] = False
-            return peaks[keep], holes[keep]
-        for i in suspects:
-            if keep[i]:
-                y, x = peaks["row"][i], peaks["column"][i]
-                y0, x0 = max(y - 128, 0), max(x - 128, 0)
-                labels, _ = ndimage.label(defects[y0 : y + 128, x0 : x + 128] & SATURATED)
-                core = labels == labels[y - y0, x - x0]
-                holes[i] = max(min(core[y - y0].sum(), core[:, x - x0].sum()) / 2, 1)
-                rows, columns = peaks["row"][suspects] - y0, peaks["column"][suspects] - x0
-                same = ndimage.map_coordinates(core.view("u1"), [rows, columns], order=0) > 0
-                # Another star on the same trail has its own wings, and so a deep saddle.
-                alone = peaks["contrast"][suspects] > 0.7 * peaks["peak"][suspects]
-                keep[suspects[same & ~alone & (suspects > i)]] = False
+            holes = np.zeros(len(peaks))
+            keep = ~on_a_rim(peaks, self.points, self.states["hole"], fwhm)
+        else:
+            holes = saturated_cores(peaks, self.frame.defects, fwhm)
+            centres = np.column_stack([peaks["x"], peaks["y"]])
+            keep = (holes > 0) | ~on_a_rim(peaks, centres, holes, fwhm)
         return peaks[keep], holes[keep]

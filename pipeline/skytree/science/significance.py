@@ -23,8 +23,6 @@ FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
 MAX_FILTER_FWHM = 48.0  # pixels; anything wider is told from the sky by its core
 MIN_SAMPLING = 2.4  # binned pixels across a filter's FWHM
 MAX_CELL = 64  # of any grid here; windows start on multiples of it, so that their grids agree
-# What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.
-MODEL_LEFTOVER = 0.06
 RELIEF_SIGMAS = 2.5
 MEDIAN_NOISE = 1.4 / 5  # of `running_median`, relative to that of one cell
 
@@ -67,7 +65,7 @@ def scales_for(psf_fwhm: float) -> tuple[Scale, ...]:
 @kernel(fastmath=True)
 def _trusted_weight(canvas: Canvas, bridged: bool) -> np.ndarray:
     trusted = np.empty(canvas.weight.shape, np.float32)
-    inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(MODEL_LEFTOVER)
+    inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(canvas.leftover)
     for y in range(trusted.shape[0]):
         image, residual, weights = canvas.image[y], canvas.residual[y], canvas.weight[y]
         for x in range(trusted.shape[1]):

@@ -18,7 +18,7 @@ from .model import FWHM_PER_SIGMA
 from .psf import PROFILE_REACH, Psf, fit_profile, position_terms, psf_of_width
 from .significance import Pyramid, Scale, View
 
-SEARCH_FWHM = 2.5  # pixels: a filter narrow enough to leave any PSF its shape
+SEARCH_WIDTHS = (2.5, 4.7)  # pixels: a filter that keeps any PSF's shape, then one for faint stars
 MIN_PEAK = 12.0  # sigmas; fainter sizes are too noisy to show a sequence
 MIN_ISOLATION = 0.6  # contrast over peak
 MAX_CANDIDATES = 1500
@@ -81,17 +81,17 @@ def _fit_cores(image: np.ndarray, weight: np.ndarray, cores: np.ndarray) -> None
                 break
 
 
-def _candidates(frames: Sequence[Frame], device: Any) -> np.ndarray:
+def _candidates(frames: Sequence[Frame], search_fwhm: float, device: Any) -> np.ndarray:
     """The cores of the bright, isolated, roundish branches, brightest first."""
     found = []
     for index, frame in enumerate(frames):
-        view = View(Pyramid(frame.canvas, bridged=True), Scale(SEARCH_FWHM), device, relief=False)
+        view = View(Pyramid(frame.canvas, bridged=True), Scale(search_fwhm), device, relief=False)
         branches = branches_of(view.significance, MIN_PEAK, device)
         isolated = np.flatnonzero(branches.contrast > MIN_ISOLATION * branches.peak)
         brightest = isolated[np.argsort(-branches.peak[isolated])][: MAX_CANDIDATES // len(frames)]
         cores = np.zeros((len(brightest), 8))
         cores[:, Y], cores[:, X] = np.divmod(branches.peak_pixel[brightest], frame.window.shape[1])
-        width = np.maximum(4 / np.pi * branches.area_at[brightest, 0] - SEARCH_FWHM**2, 4)
+        width = np.maximum(4 / np.pi * branches.area_at[brightest, 0] - search_fwhm**2, 4)
         cores[:, LOG_SIGMA] = np.log(np.sqrt(width) / FWHM_PER_SIGMA)
         cores[:, PEDESTAL] = view.pedestal.level.at(cores[:, X], cores[:, Y])
         cores[:, FRAME] = index
@@ -206,16 +206,19 @@ def _usual(radius: Any) -> Any:
 
 def measure_psf(frames: Sequence[Frame], shape: tuple[int, int], device: Any) -> Psf:
     """The PSF of the tile that these frames sample; without stars, a guess that is not trusted."""
-    cores = _candidates(frames, device)
-    log_sigma = _sequence(cores)
+    for search_fwhm in SEARCH_WIDTHS:
+        cores = _candidates(frames, search_fwhm, device)
+        if (log_sigma := _sequence(cores)) is not None:
+            break
     if log_sigma is None:
         smallest = np.quantile(cores[:, LOG_SIGMA], 0.05) if len(cores) else None
         fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
         return psf_of_width(max(fwhm, MIN_FWHM), shape, trusted=False)
+    share = float(np.mean(cores[:, LOG_SIGMA] < log_sigma + 3 * SEQUENCE_WIDTH))
     drift, stars = _follow_drift(cores, log_sigma, shape)
     sky_ring = (1 + SKY_RING) / 2 * PROFILE_REACH
     shares, variances = fit_profile(*_stack(frames, stars), sky_ring=sky_ring)
-    return Psf(shares, variances, drift, shape, len(stars), trusted=True)
+    return Psf(shares, variances, drift, shape, len(stars), True, share)
 
 
 def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:

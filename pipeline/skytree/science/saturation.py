@@ -1,0 +1,44 @@
+"""Saturated stars: one peak for each, however its flat core and bleed trail break up."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from .frame import MAX_HOLE, SATURATED
+
+# Another saturated star on the same trail has wings of its own, and so a deep saddle.
+OWN_CONTRAST, OWN_PEAK = 0.7, 0.1
+RIM = 1.6  # in core radii: within this and a PSF width, light is the saturated star's
+
+
+def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.ndarray:
+    """The radius of the saturated core at each peak, or zero. The peaks are highest first."""
+    holes, seen = np.zeros(len(peaks)), np.zeros(len(peaks), bool)
+    pixels = np.column_stack(np.divmod(np.flatnonzero(defects & SATURATED > 0), defects.shape[1]))
+    if not len(pixels):
+        return holes
+    places = np.column_stack([peaks["y"], peaks["x"]])
+    distance, nearest = KDTree(pixels).query(places, distance_upper_bound=fwhm)
+    suspects = np.flatnonzero(np.isfinite(distance))
+    rows, columns = pixels[nearest[suspects]].T
+    for i, y, x in zip(suspects, rows, columns, strict=True):
+        if seen[i] and peaks["contrast"][i] < OWN_CONTRAST * peaks["peak"][i]:
+            continue
+        y0, x0 = max(y - MAX_HOLE, 0), max(x - MAX_HOLE, 0)
+        labels, _ = ndimage.label(defects[y0 : y + MAX_HOLE, x0 : x + MAX_HOLE] & SATURATED)
+        core = labels == labels[y - y0, x - x0]
+        on_it = ndimage.map_coordinates(core.view("u1"), [rows - y0, columns - x0], order=0) > 0
+        seen[suspects[on_it]] = True
+        if peaks["peak"][i] > OWN_PEAK * peaks["peak"][suspects[on_it]].max():
+            holes[i] = ndimage.distance_transform_edt(core).max()
+    return holes
+
+
+def on_a_rim(peaks: np.ndarray, centres: np.ndarray, holes: np.ndarray, fwhm: float) -> np.ndarray:
+    """Which peaks lie so close to a saturated core that they are its own light."""
+    close = np.zeros(len(peaks), bool)
+    for (x, y), hole in zip(centres[holes > 0], holes[holes > 0], strict=True):
+        close |= np.hypot(peaks["x"] - x, peaks["y"] - y) < RIM * hole + fwhm
+    return close
