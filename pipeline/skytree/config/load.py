@@ -171,6 +171,8 @@ def _check_bands(config: Config, given: dict[str, Node]) -> None:
         )
     if config.cube and config.bands:
         raise given["cube"].error("`cube` and `bands` cannot be used together")
+    if config.cube and config.photometry.positions:
+        raise given["cube"].error("`cube` and `photometry.positions` cannot be used together")
     band = config.detection.band
     if band is not None and not (config.bands and band in (*config.bands, SUM)):
         bands = ", ".join(config.bands) or "not set"

@@ -99,8 +99,7 @@ class Run:
                 *_first_few(failures),
                 f"{record['tiles'] - len(self.failed):,} of {record['tiles']:,} tiles done{reused}"
                 f" in {record['wall_seconds']['total']:.1f} s, by {record['workers']} ({devices}).",
-                f"{record['primary']:,} sources: {record['stars']:,} stars and "
-                f"{record['galaxies']:,} galaxies, in {record['rows']:,} rows.",
+                self._counts_line(),
                 *self._forced_lines(),
                 f"Catalog: {self.directory / folder.CATALOG_FITS} (and .csv)",
                 *([f"Report: {report}"] if record["config"]["output"]["report"] else []),
@@ -112,6 +111,15 @@ class Run:
         from skytree.view.images import Images
 
         return Images(self)
+
+    def _counts_line(self) -> str:
+        record = self.record
+        if record["config"]["cube"]:
+            return f"{record['primary']:,} sources in three dimensions."
+        return (
+            f"{record['primary']:,} sources: {record['stars']:,} stars and "
+            f"{record['galaxies']:,} galaxies, in {record['rows']:,} rows."
+        )
 
     def _forced_lines(self) -> list[str]:
         if "positions" not in self.record:

@@ -1,4 +1,4 @@
-"""Which columns a survey's tables have: that depends on its apertures and bands."""
+"""Which columns a survey's tables have: that depends on its apertures, its bands and on cubes."""
 
 from __future__ import annotations
 
@@ -31,6 +31,34 @@ def _named(columns: Iterable[Column], names: str) -> list[Column]:
 
 TILE_BAND_COLUMNS = _named(
     TILE_COLUMNS, "file mjd unit zeropoint fwhm seeing sky noise depth depth_mag psf_stars"
+)
+
+# Stand-ins like `FLUX`: the units that a tile's summary has as unit_spectral and unit_integrated.
+SPECTRAL, INTEGRATED = f"{FLUX}_spectral", f"{FLUX}_integrated"
+CUBE_COLUMNS = (
+    *_named((*IDENTITY, *SKY), "id segment tile mjd ra dec"),
+    Column("spectral_centre", SPECTRAL, "`channel` on the cube's third axis"),
+    Column("spectral_width", SPECTRAL, "Full width of that Gaussian at half its peak"),
+    Column("is_primary", "", "Always true: a cube's sources have no parts", "bool"),
+    Column("flags", "", "BLENDED, MASKED or EDGE: it touches another, a blank or a face", "i4"),
+    Column("x", "pix", "Centroid of the smoothed peak's top; the first pixel's centre is 0"),
+    Column("y", "pix", "Centroid, as x"),
+    Column("channel", "", "Centre of the Gaussian that fits the line; the first channel is 0"),
+    Column("snr", "", "Level of the peak in sigma, through the filter that suits it best", "f4"),
+    Column("contrast", "", "Height of that peak above its branch's saddle, in sigma", "f4"),
+    Column("voxels", "", "Voxels in the segment", "i8"),
+    Column("a", "pix", "Standard deviation of the segment's light along its major axis", "f4"),
+    Column("b", "pix", "The same along its minor axis on the sky", "f4"),
+    Column("theta", "deg", "Angle of the major axis, anticlockwise from +x", "f4"),
+    Column("flux_total", INTEGRATED, "Integrated flux: flux_sum times the width of a channel"),
+    Column("fluxerr_total", INTEGRATED, "Error of flux_total"),
+    Column("flux_sum", FLUX, "Sum of the segment's voxels, less the baseline"),
+    Column("fluxerr_sum", FLUX, "Error of flux_sum"),
+    Column("flux_peak", FLUX, "The brightest of those voxels"),
+)
+TILE_CUBE_COLUMNS = (
+    Column("channels", "", "Size along the third axis", "i4"),
+    Column("unit_spectral", "", "Unit of the third axis", "str"),
 )
 
 
@@ -66,12 +94,15 @@ def forced_columns(apertures: Sequence[object]) -> list[Column]:
 
 def survey_columns(config: Config) -> list[Column]:
     """The columns of catalog.fits."""
+    if config.cube:
+        return list(CUBE_COLUMNS)
     apertures = config.photometry.apertures
     return [*catalog_columns(apertures), *_in_bands(band_columns(apertures), config.bands)]
 
 
 def tile_columns(config: Config) -> list[Column]:
-    return [*TILE_COLUMNS, *_in_bands(TILE_BAND_COLUMNS, config.bands)]
+    cube = TILE_CUBE_COLUMNS if config.cube else ()
+    return [*TILE_COLUMNS, *cube, *_in_bands(TILE_BAND_COLUMNS, config.bands)]
 
 
 def require_room(config: Config) -> None:

@@ -113,10 +113,10 @@ def _survey_parts(parts: Sequence[Part]) -> tuple[dict[str, dict[str, int]], dic
     widths: dict[str, int] = {}
     for part in parts:
         rows = part.rows()
-        classes = rows["class"][rows["is_primary"]]
+        classes = rows["class"][rows["is_primary"]] if "class" in rows else np.array([], str)
         counts[part.name] = {
             "rows": len(rows["id"]),
-            "primary": len(classes),
+            "primary": int(rows["is_primary"].sum()),
             "stars": int((classes == "star").sum()),
             "galaxies": int((classes == "galaxy").sum()),
         }

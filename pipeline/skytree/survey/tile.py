@@ -31,6 +31,10 @@ CALIBRATION, LAYERS = "calibration", "layers"
 
 
 def process_whole(job: Job) -> Finished:
+    if job.config.cube:
+        from skytree.survey.cube import process_cube  # images need none of what it loads
+
+        return process_cube(job)
     effort, whole = Effort(), Window.whole(job.tile.shape)
     job.scratch.mkdir(exist_ok=True)
     with effort.timing("calibrate"):

@@ -46,15 +46,18 @@ def write_report(
 
     Compressed images are unpacked beside `path`.
     """
-    rows, step = sample_rows(catalog, "CATALOG", PLOTTED, MOST_ROWS)
     tiles, _ = sample_rows(catalog, "TILES", [column.name for column in TILE_COLUMNS])
     outliers = find_outliers(tiles)
     directory = record["config"]["output"]["directory"]
+    pictures = plots = ""
+    if not record["config"]["cube"]:  # whose rows have no classes, sizes or outlines
+        pictures = _pictures(tiles, outliers, done, path.parent)
+        plots = _charts(*sample_rows(catalog, "CATALOG", PLOTTED, MOST_ROWS), tiles, outliers)
     sections = {
         "Failed tiles": _table(("Tile", "Cause"), list(record["failed"].items())),
         "Notes": _table(("Tiles", "Note"), [(_names(t), n) for n, t in record["notes"].items()]),
-        "Sources on the image": _pictures(tiles, outliers, done, path.parent),
-        "The catalog": _charts(rows, step, tiles, outliers),
+        "Sources on the image": pictures,
+        "The catalog": plots,
         "Tiles that stand out": _outliers(tiles, outliers),
         "Tiles": _tiles(tiles),
         "What ran": _what_ran(record),
@@ -79,9 +82,9 @@ def _totals(record: Record, tiles: Rows) -> str:
     totals = {
         "Tiles done": f"{record['tiles'] - failed:,} of {record['tiles']:,}",
         "Sources": f"{record['primary']:,}",
-        "Stars": f"{record['stars']:,}",
-        "Galaxies": f"{record['galaxies']:,}",
     }
+    if not record["config"]["cube"]:
+        totals |= {"Stars": f"{record['stars']:,}", "Galaxies": f"{record['galaxies']:,}"}
     for column in width_column(tiles), depth_column(tiles):
         if len(known := tiles[column][np.isfinite(tiles[column])]):
             totals[charts.TILE_LABELS[column]] = _cell(np.median(known))
@@ -154,7 +157,7 @@ def _outliers(tiles: Rows, outliers: Sequence[Outlier]) -> str:
 
 
 def _tiles(tiles: Rows) -> str:
-    columns = "tile", width_column(tiles), depth_column(tiles), "sky", "noise", "psf_stars"
+    columns = ["tile", width_column(tiles), depth_column(tiles), "sky", "noise", "psf_stars"]
     columns += "primary", "stars", "galaxies"
     lines = zip(*(tiles[name][tiles["status"] == "done"] for name in columns), strict=True)
     return _table([charts.TILE_LABELS.get(name, name) for name in columns], list(lines))
@@ -200,7 +203,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     if isinstance(value, float | np.floating):
-        digits = "#.4g" if abs(value) < 1000 else ",.0f" if abs(value) < 1e9 else ".3e"
+        digits = ",.0f" if 1e3 <= abs(float(value)) < 1e9 else "#.4g"
         return format(value, digits) if np.isfinite(value) else "–"
     return _text(value)
 

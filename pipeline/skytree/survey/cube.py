@@ -1,0 +1,88 @@
+"""One spectral cube, from its voxels to its folder. This runs on a worker, as one task."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units
+
+from skytree.io.cubes import write_cube
+from skytree.io.rows import write_rows
+from skytree.io.source import read_cube
+from skytree.io.spectral import SpectralAxis
+from skytree.science.cube import extract_cube
+from skytree.science.model import FWHM_PER_SIGMA
+from skytree.survey import rows
+from skytree.survey.chunks import SEGMENTATION
+from skytree.survey.devices import backend_for, device_name
+from skytree.survey.folder import TILE_ROWS, store_tile
+from skytree.survey.job import Effort, Finished, Job
+from skytree.survey.layout import CUBE_COLUMNS
+
+
+def process_cube(job: Job) -> Finished:
+    tile, axis, effort = job.tile, job.tile.spectral, Effort(devices=[device_name(job.device)])
+    assert axis is not None
+    job.scratch.mkdir(exist_ok=True)
+    with effort.timing("read"):
+        cube = read_cube(tile, job.run_scratch)
+    with effort.timing("extract"):
+        rate = job.config.detection.false_per_megapixel
+        found = extract_cube(cube, false_per_megapixel=rate, device=backend_for(job.device))
+    effort.notes.extend((*tile.notes, *_notes(job, blank=not found.columns)))
+
+    drafts = Path(tempfile.mkdtemp(dir=job.scratch))
+    with effort.timing("write tile"):
+        write_rows(drafts / TILE_ROWS, _catalog_rows(job, axis, found.columns))
+        if SEGMENTATION in job.config.output.check_images:
+            write_cube(drafts / f"{SEGMENTATION}.fits", found.segments, tile, SEGMENTATION)
+    summary = rows.tile_summary(tile, {"fwhm": math.nan, "depth": math.nan, **found.summary})
+    summary |= {"channels": axis.channels, "unit_spectral": axis.unit}
+    summary["unit_integrated"] = _product(tile.unit, axis.unit)
+    files = sorted(path.name for path in drafts.iterdir())
+    finished = Finished(tile.name, job.fingerprint, summary, None, files, effort)
+    store_tile(job, finished, drafts)
+    return finished
+
+
+def _catalog_rows(
+    job: Job, axis: SpectralAxis, sources: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    count = len(sources.get("channel", ()))
+    segments = np.arange(1, count + 1)
+    values: dict[str, Any] = {**sources, "id": job.id_base + segments, "segment": segments}
+    values |= {"mjd": job.tile.mjd, "is_primary": True}
+    if count:
+        channel = sources["channel"]
+        step = abs(axis.to_world(channel + 0.5) - axis.to_world(channel - 0.5))
+        values["spectral_centre"] = axis.to_world(channel)
+        values["spectral_width"] = FWHM_PER_SIGMA * step * sources["channel_sigma"]
+        values["flux_total"] = step * sources["flux_sum"]
+        values["fluxerr_total"] = step * sources["fluxerr_sum"]
+        if job.tile.wcs:
+            values["ra"], values["dec"] = job.tile.wcs.to_icrs(sources["x"], sources["y"])
+    declared = (column for column in CUBE_COLUMNS if column.name != "tile")
+    return {column.name: rows.typed(column, values.get(column.name), count) for column in declared}
+
+
+def _notes(job: Job, blank: bool) -> Iterator[str]:
+    output = job.config.output
+    if blank:
+        yield "the cube is blank or constant, so it has no sources"
+    if job.tile.wcs is None:
+        yield "no celestial WCS, so ra and dec are null"
+    if output.regions or output.ldac or set(output.check_images) - {SEGMENTATION}:
+        yield "a cube gets no regions, no LDAC and no check image but its segmentation"
+
+
+def _product(one: str | None, other: str) -> str:
+    """Two units multiplied; empty if either is unknown."""
+    try:
+        return (units.Unit(one) * units.Unit(other)).to_string("fits") if one else ""
+    except ValueError:
+        return ""
