@@ -12,10 +12,10 @@ from scipy.spatial import KDTree
 import skytree
 from skytree import demo
 from skytree.flags import Flag
+from skytree.view.images import slid_inside, window_on
 
 BLEND_ARCSEC = 6
 VIEW = 240  # pixels
-PALETTE = 160
 
 
 def richest_blend(sources):
@@ -33,23 +33,23 @@ with tempfile.TemporaryDirectory() as folder:
     run = skytree.run(survey, {"output.check_images": ["significance"]}, quiet=True)
     sources = run.catalog[run.catalog["is_primary"]]
     largest = sources[sources["area"].argmax()]
-    tile = run.tiles[run.tiles["tile"] == largest["tile"]][0]
-    x, y = (
-        int(np.clip(largest[axis] - VIEW // 2, 0, tile[side] - VIEW))
-        for axis, side in (("x", "width"), ("y", "height"))
-    )
+    view = slid_inside(window_on(largest, VIEW), run.image(largest["tile"]).shape)
 
-    figure = plt.figure(figsize=(12.5, 4.3), dpi=96, layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 2.3))
-    rows = run.catalog[run.catalog["flags"] & (Flag.KNOT | Flag.SPIKE) == 0]
-    rows["is_primary"] = True  # in this tile, whichever has the better sight
-    ax = run.plot.sources(tile["tile"], rows, x=(x, x + VIEW), y=(y, y + VIEW), ax=left.subplots())
-    ax.set(title="Sources in the demo survey", xlabel="", ylabel="", xticks=[], yticks=[])
-    ax.get_legend().set_bbox_to_anchor((0.5, -0.02))
-    run.plot.tree(richest_blend(sources), size=61, figure=right)
-    right.axes[0].set(title="One blend", xlabel="", ylabel="", xticks=[], yticks=[])
-    right.axes[1].set(title="Its max-tree")
+    figure = plt.figure(figsize=(13, 4.7), dpi=100)
+    run.plot.tree(richest_blend(sources), size=45, figure=figure)
+    blend, tree = figure.axes
+    rows = run.catalog[run.catalog["is_primary"] | (run.catalog["flags"] & Flag.DUPLICATE > 0)]
+    rows["is_primary"] = True  # one tile is shown, so there is one sight of each
+    ranges = {"x": (view.x0, view.x1), "y": (view.y0, view.y1)}
+    field = run.plot.sources(largest["tile"], rows, **ranges, ax=figure.add_subplot())
+
+    bare = {"xlabel": "", "ylabel": "", "xticks": [], "yticks": []}
+    field.set(title="Sources in the demo survey", position=(0.005, 0.13, 0.29, 0.8), **bare)
+    blend.set(title="One blend", position=(0.305, 0.13, 0.29, 0.8), **bare)
+    tree.set(title="Its max-tree", position=(0.65, 0.13, 0.29, 0.8), xlabel="")
+    field.get_legend().set_bbox_to_anchor((0.5, -0.025))
+    figure.legends[0].set_bbox_to_anchor((0.63, 0.025))
     figure.savefig(drawn := io.BytesIO())
 
-picture = Image.open(drawn).convert("RGB").quantize(PALETTE, Image.Quantize.MAXCOVERAGE)
+picture = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1)
 picture.save(Path(__file__).with_name("demo.png"), optimize=True)

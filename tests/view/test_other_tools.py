@@ -137,7 +137,7 @@ def write_reference(path, truth, ldac):
 def test_scamp_mends_a_wrong_wcs_and_skytree_reads_its_answer(exposure, tmp_path):
     sky, image, ldac = exposure
     write_reference(tmp_path / "reference.cat", sky.truth, ldac)
-    local = "-ASTREF_CATALOG FILE -ASTREFCAT_NAME reference.cat -DISTORT_DEGREES 1"
+    local = "-ASTREF_CATALOG FILE -ASTREFCAT_NAME reference.cat -DISTORT_DEGREES 1 -MATCH_RESOL 0.5"
     call(tmp_path, "scamp", shutil.copy(ldac, tmp_path), *local.split())
 
     def median_error(run):

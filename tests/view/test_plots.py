@@ -33,7 +33,7 @@ def test_outlines_lie_on_their_sources_pixels(seen):
     (image,), (outlines,) = ax.images, ax.collections
     assert image.get_extent() == [39.5, 299.5, 99.5, 249.5]
     column, row = np.round(outlines.get_offsets().T).astype(int)
-    grey = image.get_array()
+    grey = image.get_array().data
     assert len(row) > 10 and np.median(grey[row - 100, column - 40]) > np.percentile(grey, 95)
 
 

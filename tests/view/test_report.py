@@ -41,6 +41,8 @@ def large(seen, tmp_path_factory):
         rows, tiles = rng.choice(rows, 70_000), rng.choice(tiles, TILES)
         for name in "mag_total", "r50", "p_star", "ra", "dec":
             rows[name] += rng.normal(0, 0.2, len(rows))
+        for name in "seeing", "depth_mag", "primary":
+            tiles[name] = tiles[name].mean() + tiles[name].std() * rng.uniform(-2, 2, TILES)
         tiles["tile"][2:] = [f"t{number}" for number in range(2, TILES)]
         tiles["tile"][:2], tiles["seeing"][1] = ["tile1", "tile2"], 3.0
         tables = {"CATALOG": rows, "TILES": tiles}
@@ -117,6 +119,6 @@ def test_a_sample_is_every_nth_row_as_astropy_reads_it(large):
 def test_only_a_tile_far_beyond_the_surveys_scatter_stands_out(large):
     names = "status", "seeing", "depth_mag", "primary", "usable_pixels", "width", "height"
     tiles, _ = sample_rows(large, "TILES", names)
-    tiles["primary"][7] = 0
+    tiles["primary"][7] *= 5
     found = {(outlier.index, outlier.quantity) for outlier in find_outliers(tiles)}
     assert found == {(1, "seeing"), (7, "sources per megapixel")}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import patheffects
@@ -18,6 +19,8 @@ from skytree.pixels import Window
 from skytree.science.detect import FLOOR, MIN_CONTRAST
 from skytree.view import drawing
 from skytree.view.charts import ALERT, INK
+
+Point = tuple[float, float]
 
 TOO_LOW = "dropped: below the threshold"
 TOO_SHALLOW = "dropped: too near its saddle"
@@ -58,7 +61,7 @@ def trace(
     found, nodes = tree.branches(), tree.nodes
     free = np.ones(len(rows["x"]), bool)
     owner: dict[int, int] = {}
-    branches = []
+    branches: list[Branch] = []
     highest = np.argsort(-found.peak, stable=True)
     for i in highest[: (found.peak >= threshold).sum() + LOW_BRANCHES]:
         path = [int(tree.node_of_pixel.flat[found.peak_pixel[i]])]
@@ -91,8 +94,7 @@ def mark_peaks(ax: Axes, branches: list[Branch], rows: Rows, window: Window) -> 
     for number, branch in enumerate(branches, start=1):
         colour, place = VERDICT_COLOURS[branch.verdict], (branch.x, branch.y)
         ax.plot(*place, "o", color=colour, markersize=5, markeredgecolor="black", mew=0.6)
-        beside = {"xytext": (5, 4), "textcoords": "offset points", "path_effects": halo}
-        ax.annotate(str(number), place, color="white", fontsize=11, **beside)
+        _label(ax, str(number), place, (5, 4), color="white", fontsize=11, path_effects=halo)
     verdicts = {branch.verdict for branch in branches}
     legend: list[Artist] = [
         Patch(color=colour, label=text)
@@ -115,18 +117,20 @@ def draw_tree(ax: Axes, branches: list[Branch], threshold: float) -> None:
         levels = np.append(branch.levels, branch.saddle)
         radii = np.sqrt(np.append(branch.areas, branch.areas[-1]) / np.pi)
         ax.fill_betweenx(levels, place - radii, place + radii, step="post", color=colour, lw=0.8)
-        above = {"xytext": (0, 3), "textcoords": "offset points", "ha": "center"}
-        ax.annotate(str(number), (place, levels[0]), **above)
+        _label(ax, str(number), (place, levels[0]), (0, 3), ha="center")
         if branch.joins is not None:
             ends = place, places[branch.joins]
             ax.plot(ends, [branch.saddle] * 2, color=colour, linewidth=1.5, zorder=0.9)
     ax.axhline(threshold, color=INK, linestyle="--", linewidth=0.8)
-    beside = {"xytext": (3, -3), "textcoords": "offset points", "color": INK}
-    ax.annotate("threshold", (1, threshold), xycoords=("axes fraction", "data"), **beside)
+    _label(ax, "threshold", (1, threshold), (3, -3), xycoords=("axes fraction", "data"), color=INK)
     ax.set_ylim(FLOOR, 1.6 * max([threshold, *(branch.levels[0] for branch in branches)]))
     ax.set(xticks=[], xlabel="width: the diameter of the island at each level", ylabel="level (σ)")
     drawing.log_scale(ax)
     drawing.tidy(ax)
+
+
+def _label(ax: Axes, text: str, place: Point, offset: Point, **style: Any) -> None:
+    ax.annotate(text, place, xytext=offset, textcoords="offset points", **style)
 
 
 def _places(branches: list[Branch]) -> list[float]:

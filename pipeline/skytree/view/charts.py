@@ -17,6 +17,7 @@ from skytree.outlines import COLOURS
 CLASSES = ("galaxy", "unknown", "star")  # in the order of drawing
 INK, ALERT = "#44505c", "#d1342f"
 MAGNITUDE_BIN = 0.5
+SMALLEST_DOT, LARGEST_DOT = 1.3, 7.0
 NAME_ROOM = 52  # characters that fit along the x axis
 TILE_LABELS = {
     "seeing": "Seeing (arcsec)",
@@ -32,7 +33,13 @@ class Series:
     colour: str
     x: np.ndarray
     y: np.ndarray
-    style: Literal["dots", "line"] = "dots"
+    style: Literal["dots", "large dots", "line"] = "dots"
+
+    def dot_size(self, crowd: int) -> float:
+        """A diameter in points, which shrinks as more dots share the axes."""
+        if self.style == "large dots":
+            return LARGEST_DOT
+        return float(np.clip(2 * LARGEST_DOT * max(crowd, 1) ** -0.25, SMALLEST_DOT, LARGEST_DOT))
 
     def shown(self, log_y: bool) -> np.ndarray:
         """Which points have a place on the axes."""
@@ -62,11 +69,6 @@ class Chart:
 
     def wrapped(self, x: np.ndarray) -> np.ndarray:
         return x % self.x_period if self.x_period else x
-
-    @property
-    def dot_size(self) -> float:
-        """A diameter in points, which shrinks as dots crowd."""
-        return float(np.clip(14 * max(self.points, 1) ** -0.25, 1.3, 7))
 
 
 def survey_area(rows: Rows, tiles: Rows) -> tuple[float, str]:
@@ -115,13 +117,19 @@ def sky(rows: Rows) -> Chart:
     return Chart("On the sky", "ra (deg)", "dec (deg)", series, flip_x=True, x_period=360)
 
 
+def lines(rows: Rows) -> Chart:
+    """A cube's sources along its third axis."""
+    series = [Series("", INK, rows["channel"], rows["snr"])]
+    return Chart("Along the spectrum", "channel", "snr", series, log_y=True)
+
+
 def by_tile(tiles: Rows, column: str, marked: np.ndarray | None = None) -> Chart:
     """One column of TILES along the survey. `marked` tiles are drawn to stand out."""
     number = np.arange(1, len(tiles["tile"]) + 1)
     values = np.where(tiles["status"] == "done", tiles[column], np.nan)
     series = [Series("", INK, number, values)]
     if marked is not None and marked.any():
-        series.append(Series("stands out", ALERT, number[marked], values[marked]))
+        series.append(Series("stands out", ALERT, number[marked], values[marked], "large dots"))
     label, names = TILE_LABELS.get(column, column), tuple(tiles["tile"].tolist())
     return Chart(f"{label.partition(' (')[0]} by tile", "tile", label, series, names=names)
 
@@ -133,6 +141,8 @@ def colour_colour(rows: Rows, blue: str, middle: str, red: str, kind: str) -> Ch
 
 
 def _by_class(rows: Rows, x: np.ndarray, y: np.ndarray) -> list[Series]:
+    if "class" not in rows:  # a cube's sources have none
+        return [Series("", INK, x, y)]
     members = {name: rows["is_primary"] & (rows["class"] == name) for name in CLASSES}
     return [Series(name, COLOURS[name], x[m], y[m]) for name, m in members.items() if m.any()]
 

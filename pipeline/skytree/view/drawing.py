@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib import pyplot as plt
@@ -27,9 +29,12 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
     ax = axes_or_new(ax)
     for series in chart.series:
         some = series.shown(chart.log_y)
-        style = {"marker": "o", "linestyle": "", "markersize": chart.dot_size, "mew": 0}
-        style = {"linewidth": 2} if series.style == "line" else style | {"rasterized": True}
-        ax.plot(series.x[some], series.y[some], color=series.colour, label=series.label, **style)
+        (marks,) = ax.plot(
+            series.x[some], series.y[some], c=series.colour, label=series.label, lw=2
+        )
+        if series.style != "line":
+            size = series.dot_size(chart.points)
+            marks.set(marker="o", linestyle="", markersize=size, mew=0, rasterized=True)
     ax.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
     ax.ticklabel_format(useOffset=False)
     if chart.log_y and chart.points:
@@ -38,7 +43,7 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
         ax.xaxis.set_inverted(True)
     if chart.x_period:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(5))
-        ax.xaxis.set_major_formatter(lambda x, _: f"{chart.wrapped(x):.7g}")
+        ax.xaxis.set_major_formatter(lambda x, _: f"{chart.wrapped(np.asarray(x)):.7g}")
     if chart.names:
         ax.set_xlim(0.5, len(chart.names) + 0.5)
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
@@ -46,8 +51,9 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
         ax.set_xticks(range(1, len(chart.names) + 1), chart.names)
     if any(series.label for series in chart.series):
         # Matplotlib's search for the best place takes minutes among millions of points.
-        place = "best" if chart.points < 50_000 else "upper left"
-        ax.legend(loc=place, markerscale=6 / chart.dot_size, frameon=False, handletextpad=0.3)
+        place: Any = "best" if chart.points < 50_000 else "upper left"
+        for entry in ax.legend(loc=place, frameon=False, handletextpad=0.4).get_lines():
+            entry.set_markersize(6)
     tidy(ax)
     return ax
 

@@ -47,9 +47,6 @@ class Images:
     def whole(self, tile: str) -> Window:
         return Window.whole(self._shapes[tile])
 
-    def has(self, tile: str, kind: str) -> bool:
-        return self._path(tile, kind).exists()
-
     def read(self, tile: str, window: Window, kind: str = IMAGE) -> np.ndarray:
         """The image or a check image. Outside the tile it is NaN, or 0 for one of integers."""
         inside = window.cut_to(self.whole(tile))
@@ -77,7 +74,7 @@ class Images:
             raise SkytreeError(
                 f"no image is called {kind!r}: use {IMAGE}, {', '.join(CHECK_IMAGES)}"
             )
-        if not self.has(tile, kind):
+        if not self._path(tile, kind).exists():
             raise SkytreeError(
                 f"{self._path(tile, kind)}: was not written; add {kind} to output.check_images"
             )
@@ -111,3 +108,10 @@ def window_on(source: Mapping[str, Any], size: int) -> Window:
         raise SkytreeError(f"size: must be at least 1 pixel, not {size}")
     y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
     return Window(y, y + size, x, x + size)
+
+
+def slid_inside(window: Window, shape: tuple[int, int]) -> Window:
+    """The window moved as little as puts it on an image of this shape, and cut if it is larger."""
+    height, width = window.shape
+    y, x = max(min(window.y0, shape[0] - height), 0), max(min(window.x0, shape[1] - width), 0)
+    return Window(y, y + height, x, x + width).grown(0, shape)

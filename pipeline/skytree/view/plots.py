@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import pyplot as plt
@@ -13,7 +13,7 @@ from skytree.errors import SkytreeError
 from skytree.flags import Flag
 from skytree.pixels import Window
 from skytree.view import charts, drawing
-from skytree.view.images import IMAGE, Images, window_on
+from skytree.view.images import IMAGE, Images, slid_inside, window_on
 
 if TYPE_CHECKING:
     from astropy.table import Row, Table
@@ -41,7 +41,7 @@ class Columns(Mapping[str, np.ndarray]):
         if name not in self._table.colnames:
             raise SkytreeError(f"the table has no column {name!r}")
         column = self._table[name]
-        null = {"f": np.nan, "U": ""}.get(column.dtype.kind, 0)
+        null: Any = {"f": np.nan, "U": ""}.get(column.dtype.kind, 0)
         return np.asarray(np.ma.filled(column, null))
 
     def __iter__(self) -> Iterator[str]:
@@ -96,8 +96,8 @@ class Plots:
         tile, window = self._view(tile, x, y)
         ax = self.image(tile, x=x, y=y, ax=ax)
         if legend := drawing.draw_outlines(ax, self._rows_in(tile, window, rows)):
-            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.09), "frameon": False}
-            ax.legend(handles=legend, ncols=4, handletextpad=0, columnspacing=1, **below)
+            below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.09), "frameon": False}
+            ax.legend(handles=legend, ncols=4, handletextpad=0, columnspacing=0.6, **below)
         return ax
 
     def segments(
@@ -192,7 +192,7 @@ class Plots:
         ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)")
         if stars.any():
             whiskers = (1 - b / a) * np.exp(1j * np.radians(theta))
-            bare = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}
+            bare: Any = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}
             lines = ax.quiver(x, y, whiskers.real, whiskers.imag, scale=1, width=0.004, **bare)
             ax.quiverkey(lines, 0.93, -0.11, 0.1, "1 − b/a = 0.1", labelpos="W", labelsep=0.25)
         left, right, bottom, top = drawing.extent(window)
@@ -207,11 +207,13 @@ class Plots:
         """
         from skytree.view import branches  # which loads the compiled science
 
-        tile, window = str(source["tile"]), window_on(source, size)
+        tile = self._images.name_of(source["tile"])
+        shape = self._images.whole(tile).shape
+        window = slid_inside(window_on(source, size), shape)
         significance = self._images.read(tile, window, "significance")
         about = self._about(tile)
         # A peak inside the window may belong to a row whose centroid is just outside.
-        near = window_on(source, size + 2 * math.ceil(about["fwhm"]))
+        near = window.grown(math.ceil(about["fwhm"]), shape)
         rows = self._rows_in(tile, near)
         found = branches.trace(significance, window, rows, about["threshold"], about["fwhm"])
         figure = figure or plt.figure(figsize=(10, 4.6), layout="constrained")

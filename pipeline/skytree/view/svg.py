@@ -6,6 +6,7 @@ import base64
 import io
 import math
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 
 import numpy as np
@@ -20,9 +21,9 @@ from skytree.view.stretch import stretched
 WIDTH, HEIGHT = 440, 310
 LEFT, RIGHT, TOP, BOTTOM = 66, 428, 26, 264  # of the axes
 MARGIN = 0.05  # of the data's range, on each side
+ROUNDING = 1e-9  # a relative range below this is one value
 MOST_TICKS = 6
 DOT_GRID = 2  # of dots that fall in one cell this wide, one is drawn
-MOST_OUTLINES = 1200
 JPEG_QUALITY = 70
 
 
@@ -40,7 +41,8 @@ class Axis:
     def around(cls, values: np.ndarray, start: float, end: float, log: bool = False) -> Axis:
         values = np.log10(values) if log else values
         low, high = float(values.min()), float(values.max())
-        margin = MARGIN * (high - low or abs(high) or 1)
+        spread = high - low if high - low > ROUNDING * abs(high) else abs(high) or 1
+        margin = MARGIN * spread
         return cls(low - margin, high + margin, start, end, log)
 
     def place(self, values: np.ndarray) -> np.ndarray:
@@ -80,9 +82,12 @@ def draw_chart(chart: Chart) -> str:
     parts.append(f'<path class="frame" d="M{LEFT} {TOP}V{BOTTOM}H{RIGHT}"/>')
     parts.append(_text((LEFT + RIGHT) / 2, HEIGHT - 8, chart.x_label))
     parts.append(_text(-(TOP + BOTTOM) / 2, 12, chart.y_label, 'transform="rotate(-90)"'))
-    for series, some in shown:
-        points = np.column_stack([across.place(series.x[some]), up.place(series.y[some])])
-        parts.append(_marks(series, points, chart.dot_size))
+    places = [
+        np.column_stack([across.place(series.x[some]), up.place(series.y[some])])
+        for series, some in shown
+    ]
+    crowd = len(_apart(np.concatenate(places)))
+    parts += map(partial(_marks, crowd=crowd), chart.series, places)
     key = "".join(
         f'<tspan dx="12" fill="{series.colour}">● {escape(series.label)}</tspan>'
         for series in chart.series
@@ -93,14 +98,13 @@ def draw_chart(chart: Chart) -> str:
 
 
 def draw_sources(pixels: np.ndarray, window: Window, rows: Rows, title: str) -> str:
-    """A window of a tile, y upwards, with the outlines of the brightest of these rows."""
+    """A window of a tile, y upwards, with the outlines of these rows."""
     grey = np.nan_to_num(255 * stretched(pixels)[::-1]).astype(np.uint8)
     Image.fromarray(grey).save(jpeg := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
     height, width = window.shape
     address = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
     parts = [f'<image width="{width}" height="{height}" href="{address}"/>']
-    inside = np.flatnonzero(window.holds(rows["x"], rows["y"]))
-    inside = inside[np.argsort(-rows["flux_total"][inside])[:MOST_OUTLINES]]
+    inside = window.holds(rows["x"], rows["y"])
     shapes, kind_of = ellipses(rows)[inside], kinds(rows)[inside]
     for kind, colour in COLOURS.items():
         parts.append(f'<g fill="none" stroke="{colour}" stroke-width="{width / WIDTH:.2f}">')
@@ -113,18 +117,21 @@ def draw_sources(pixels: np.ndarray, window: Window, rows: Rows, title: str) -> 
     return _svg(f"0 0 {width} {height}", title, parts)
 
 
-def _marks(series: Series, points: np.ndarray, dot_size: float) -> str:
+def _marks(series: Series, points: np.ndarray, crowd: int) -> str:
     if series.style == "line":
         line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points.tolist())
         return (
             f'<polyline class="marks" stroke="{series.colour}" stroke-width="2" points="{line}"/>'
         )
-    cells = points // DOT_GRID @ (HEIGHT, 1)
-    points = points[np.unique(cells, return_index=True)[1]]
     # A line of no length with round ends is the shortest way to spell a dot.
-    dots = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in points.tolist())
-    size = 1.25 * dot_size
+    dots = "".join(f"M{x:.0f} {y:.0f}h0" for x, y in _apart(points).tolist())
+    size = 1.25 * series.dot_size(crowd)
     return f'<path class="marks" stroke="{series.colour}" stroke-width="{size:.1f}" d="{dots}"/>'
+
+
+def _apart(points: np.ndarray) -> np.ndarray:
+    cells = points // DOT_GRID @ (HEIGHT, 1)
+    return points[np.unique(cells, return_index=True)[1]]
 
 
 def _round_steps(low: float, high: float) -> np.ndarray:
