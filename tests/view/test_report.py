@@ -76,6 +76,18 @@ def test_a_failed_tile_is_reported_and_its_name_stays_text(tmp_path):
     assert {"−2.5 log flux_total", "per megapixel per mag"} <= {*page.texts}
 
 
+def test_a_cube_is_reported_along_its_spectrum(tmp_path):
+    z, y, x = np.ogrid[-16:16, -24:24, -24:24]
+    cube = np.random.default_rng(0).normal(size=(32, 48, 48)) + 9 * np.exp(
+        -(x**2 + y**2 + z**2) / 8
+    )
+    fits.writeto(tmp_path / "cube.fits", cube.astype("f4"))
+    run = skytree.run(tmp_path / "cube.fits", {"cube": True}, out=tmp_path / "out", quiet=True)
+    assert "Along the spectrum" in Page(run.directory / "report.html").texts
+    with pytest.raises(skytree.SkytreeError, match="is a cube"):
+        run.image()
+
+
 def test_the_report_needs_no_matplotlib_and_goes_when_it_is_turned_off(seen, tmp_path):
     out = shutil.copytree(seen.directory, tmp_path / "out")
     (out / "report.html").unlink()
@@ -104,7 +116,9 @@ def test_a_report_of_thousands_of_tiles_is_small_and_names_the_odd_one(seen, lar
     }
     report.write_report(path := tmp_path / "report.html", large, record, done)
     assert path.stat().st_size < 1_000_000
-    assert {"tile2, which stands out in seeing", "Drawn from one row in 4."} <= {*Page(path).texts}
+    texts = Page(path).texts
+    assert "tile2, which stands out in seeing (x 0 to 320, y 0 to 320)" in texts
+    assert "Drawn from one row in 4." in texts
 
 
 def test_a_sample_is_every_nth_row_as_astropy_reads_it(large):

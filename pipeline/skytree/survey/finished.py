@@ -71,7 +71,7 @@ class Run:
 
     def cutout(self, source: Row, size: int = 41, kind: str = "image") -> np.ndarray:
         """The square around a row of the catalog, which lies on pixel `size // 2` each way."""
-        from skytree.view.images import window_on
+        from skytree.view.windows import window_on
 
         name = self._images.name_of(source["tile"])
         return self._images.read(name, window_on(source, size), kind)

@@ -86,7 +86,6 @@ def run(
 def _run(config: Config, client: Client | None, device: Device, progress: Progress) -> Run:
     started, clock = time.perf_counter(), Effort()
     directory, outputs = config.output.directory, [*merge.catalog_names(config), folder.RUN_RECORD]
-    outputs[:0] = [folder.REPORT] if config.output.report else []
     owned = OwnedFolder(directory)
     if config.output.parquet:
         require_parquet()
@@ -98,7 +97,7 @@ def _run(config: Config, client: Client | None, device: Device, progress: Progre
     _require_some(tiles)
 
     with folder.occupied(directory) as scratch:
-        owned.check_free(outputs)
+        owned.check_free([*outputs, folder.REPORT] if config.output.report else outputs)
         jobs = _jobs(config, tiles, device, scratch)
         outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
         outcomes |= {done.name: done for done in map(folder.stored_tile, jobs) if done}
@@ -118,14 +117,16 @@ def _run(config: Config, client: Client | None, device: Device, progress: Progre
         clock.seconds["total"] = time.perf_counter() - started
         record = _record(config, in_order, len(jobs) - len(to_do), workers, clock) | counts
         (scratch / folder.RUN_RECORD).write_text(json.dumps(record, indent=1))
-        if config.output.report:
-            _write_report(jobs, record, scratch)
         owned.remove([folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT])
         owned.adopt({name: scratch / name for name in outputs})
+        if config.output.report:
+            owned.adopt({folder.REPORT: _write_report(directory, jobs, record, scratch)})
         return Run(directory, record)
 
 
-def _write_report(jobs: Sequence[Job], record: dict[str, Any], scratch: Path) -> None:
+def _write_report(
+    directory: Path, jobs: Sequence[Job], record: dict[str, Any], scratch: Path
+) -> Path:
     from skytree.view.report import write_report
 
     done = {
@@ -133,7 +134,8 @@ def _write_report(jobs: Sequence[Job], record: dict[str, Any], scratch: Path) ->
         for job in jobs
         if job.tile.name not in record["failed"]
     }
-    write_report(scratch / folder.REPORT, scratch / folder.CATALOG_FITS, record, done)
+    write_report(scratch / folder.REPORT, directory / folder.CATALOG_FITS, record, done)
+    return scratch / folder.REPORT
 
 
 def _require_some(tiles: Sequence[Tile | Outcome]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +48,8 @@ class Images:
 
     def read(self, tile: str, window: Window, kind: str = IMAGE) -> np.ndarray:
         """The image or a check image. Outside the tile it is NaN, or 0 for one of integers."""
+        if self._run.record["config"]["cube"]:
+            raise SkytreeError(f"{tile} is a cube, and only images can be read or drawn this way")
         inside = window.cut_to(self.whole(tile))
         if not all(inside.shape):
             raise SkytreeError(f"{window} lies outside tile {tile}")
@@ -100,18 +101,3 @@ class Images:
         path = tempfile.mkdtemp(prefix="skytree-")
         weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
         return Path(path)
-
-
-def window_on(source: Mapping[str, Any], size: int) -> Window:
-    """A square whose middle pixel, number `size // 2` each way, holds this source."""
-    if size < 1:
-        raise SkytreeError(f"size: must be at least 1 pixel, not {size}")
-    y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
-    return Window(y, y + size, x, x + size)
-
-
-def slid_inside(window: Window, shape: tuple[int, int]) -> Window:
-    """The window moved as little as puts it on an image of this shape, and cut if it is larger."""
-    height, width = window.shape
-    y, x = max(min(window.y0, shape[0] - height), 0), max(min(window.x0, shape[1] - width), 0)
-    return Window(y, y + height, x, x + width).grown(0, shape)

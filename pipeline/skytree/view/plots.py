@@ -13,7 +13,8 @@ from skytree.errors import SkytreeError
 from skytree.flags import Flag
 from skytree.pixels import Window
 from skytree.view import charts, drawing
-from skytree.view.images import IMAGE, Images, slid_inside, window_on
+from skytree.view.images import IMAGE, Images
+from skytree.view.windows import slid_inside, window_on
 
 if TYPE_CHECKING:
     from astropy.table import Row, Table
@@ -43,6 +44,9 @@ class Columns(Mapping[str, np.ndarray]):
         column = self._table[name]
         null: Any = {"f": np.nan, "U": ""}.get(column.dtype.kind, 0)
         return np.asarray(np.ma.filled(column, null))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table.colnames
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._table.colnames)
@@ -96,8 +100,15 @@ class Plots:
         tile, window = self._view(tile, x, y)
         ax = self.image(tile, x=x, y=y, ax=ax)
         if legend := drawing.draw_outlines(ax, self._rows_in(tile, window, rows)):
-            below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.09), "frameon": False}
-            ax.legend(handles=legend, ncols=4, handletextpad=0, columnspacing=0.6, **below)
+            below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "frameon": False}
+            ax.legend(
+                handles=legend,
+                ncols=4,
+                handletextpad=0,
+                columnspacing=0.6,
+                borderaxespad=3,
+                **below,
+            )
         return ax
 
     def segments(
@@ -189,7 +200,7 @@ class Plots:
             rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"]
         )
         ax = drawing.axes_or_new(ax, (5.6, 4.6))
-        ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)")
+        ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)", shrink=0.8)
         if stars.any():
             whiskers = (1 - b / a) * np.exp(1j * np.radians(theta))
             bare: Any = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}

@@ -25,15 +25,17 @@ from skytree.outlines import COLOURS
 from skytree.pixels import Window
 from skytree.view import charts, svg
 from skytree.view.outliers import FEWEST_TILES, Outlier, depth_column, find_outliers, width_column
+from skytree.view.windows import slid_inside, window_on
 
 Record = Mapping[str, Any]
 
 PLOTTED = ("is_primary", "flags", "class", "mag_total", "flux_total", "r50", "p_star", "ra", "dec")
+PLOTTED_OF_CUBES = ("channel", "snr", "ra", "dec")
 MOST_ROWS = 20_000
-MOST_LINES = 30  # of a table
+MOST_LINES = 20  # of a table
 MOST_NAMES = 5  # of tiles, in one cell
 LONGEST_TEXT = 600
-PICTURE_SIDE = 512
+PICTURE_SIDE, MOST_OUTLINES = 512, 500
 MOST_UNPACKED_BYTES = 32 << 20  # that a picture is worth
 # The page may load nothing and run nothing, whatever a file's name holds.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -49,15 +51,13 @@ def write_report(
     tiles, _ = sample_rows(catalog, "TILES", [column.name for column in TILE_COLUMNS])
     outliers = find_outliers(tiles)
     directory = record["config"]["output"]["directory"]
-    pictures = plots = ""
-    if not record["config"]["cube"]:  # whose rows have no classes, sizes or outlines
-        pictures = _pictures(tiles, outliers, done, path.parent)
-        plots = _charts(*sample_rows(catalog, "CATALOG", PLOTTED, MOST_ROWS), tiles, outliers)
+    cubes = record["config"]["cube"]  # whose rows have no classes, sizes or outlines
+    rows, step = sample_rows(catalog, "CATALOG", PLOTTED_OF_CUBES if cubes else PLOTTED, MOST_ROWS)
     sections = {
         "Failed tiles": _table(("Tile", "Cause"), list(record["failed"].items())),
         "Notes": _table(("Tiles", "Note"), [(_names(t), n) for n, t in record["notes"].items()]),
-        "Sources on the image": pictures,
-        "The catalog": plots,
+        "Sources on the image": "" if cubes else _pictures(tiles, outliers, done, path.parent),
+        "The catalog": _charts(rows, step, tiles, outliers),
         "Tiles that stand out": _outliers(tiles, outliers),
         "Tiles": _tiles(tiles),
         "What ran": _what_ran(record),
@@ -106,17 +106,32 @@ def _pictures(
         chosen.setdefault(ranked[-1], "which has the most sources")
     figures = []
     for index, why in chosen.items():
-        tile, rows = done[tiles["tile"][index]]
-        if pictured := _middle(tile, scratch):
+        tile, path = done[tiles["tile"][index]]
+        rows = read_rows(path)
+        window = _middle(rows, tile.shape)
+        if (pixels := _pixels(tile, window, scratch)) is not None:
             title = tile.name if len(done) == 1 else f"{tile.name}, {why}"
-            figures.append(_figure(title, svg.draw_sources(*pictured, read_rows(rows), title)))
+            title += f" (x {window.x0} to {window.x1}, y {window.y0} to {window.y1})"
+            figures.append(_figure(title, svg.draw_sources(pixels, window, rows, title)))
     key = " ".join(f'<span style="color:{c}">●&nbsp;{kind}</span>' for kind, c in COLOURS.items())
-    caption = f"The middle {PICTURE_SIDE} pixels of a larger tile are shown."
     pictures = f'<div class="figures pictures">{"".join(figures)}</div>'
-    return f'{pictures}<p class="quiet">{key} &emsp; {caption}</p>' if figures else ""
+    return f'{pictures}<p class="quiet">{key}</p>' if figures else ""
 
 
-def _middle(tile: Tile, scratch: Path) -> tuple[np.ndarray, Window] | None:
+def _middle(rows: Rows, shape: tuple[int, int]) -> Window:
+    """A square around the most central source, small enough for its outlines to be told apart."""
+    if not len(rows["x"]):
+        return Window.whole(shape).cut_to(Window(0, PICTURE_SIDE, 0, PICTURE_SIDE))
+    central = np.hypot(*(rows[axis] - np.median(rows[axis]) for axis in "xy")).argmin()
+    centre, side = {axis: rows[axis][central] for axis in "xy"}, PICTURE_SIDE
+    while True:
+        window = slid_inside(window_on(centre, side), shape)
+        if window.holds(rows["x"], rows["y"]).sum() <= MOST_OUTLINES:
+            return window
+        side = side * 3 // 4
+
+
+def _pixels(tile: Tile, window: Window, scratch: Path) -> np.ndarray | None:
     """None for a tile that is slow to unpack, or that is gone since it was processed."""
     unpacked = sum(
         (plane.file.end if plane.file.packing else 0)
@@ -125,18 +140,19 @@ def _middle(tile: Tile, scratch: Path) -> tuple[np.ndarray, Window] | None:
     )
     if unpacked > MOST_UNPACKED_BYTES:
         return None
-    y, x = (side // 2 for side in tile.shape)
-    window = Window(y, y, x, x).grown(PICTURE_SIDE // 2, tile.shape)
     try:
         with open_tile(tile, scratch) as source:
-            return source.read(window).data, window
+            return source.read(window).data
     except SkytreeError:
         return None
 
 
 def _charts(rows: Rows, step: int, tiles: Rows, outliers: Sequence[Outlier]) -> str:
-    drawn = [charts.counts(rows, charts.survey_area(rows, tiles), step)]
-    drawn += charts.sizes(rows), charts.p_star(rows), charts.sky(rows)
+    if "channel" in rows:
+        drawn = [charts.lines(rows), charts.sky(rows)]
+    else:
+        drawn = [charts.counts(rows, charts.survey_area(rows, tiles), step)]
+        drawn += charts.sizes(rows), charts.p_star(rows), charts.sky(rows)
     for column in (width_column(tiles), depth_column(tiles)) if len(tiles["tile"]) > 1 else ():
         odd = [outlier.index for outlier in outliers if outlier.quantity == column]
         drawn.append(charts.by_tile(tiles, column, np.isin(np.arange(len(tiles["tile"])), odd)))

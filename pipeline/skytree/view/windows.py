@@ -1,0 +1,26 @@
+"""The part of a tile to look at."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skytree.errors import SkytreeError
+from skytree.pixels import Window
+
+
+def window_on(source: Mapping[str, Any], size: int) -> Window:
+    """A square whose middle pixel, number `size // 2` each way, holds this source."""
+    if size < 1:
+        raise SkytreeError(f"size: must be at least 1 pixel, not {size}")
+    y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
+    return Window(y, y + size, x, x + size)
+
+
+def slid_inside(window: Window, shape: tuple[int, int]) -> Window:
+    """The window moved as little as puts it on an image of this shape, and cut if it is larger."""
+    height, width = window.shape
+    y, x = max(min(window.y0, shape[0] - height), 0), max(min(window.x0, shape[1] - width), 0)
+    return Window(y, y + height, x, x + width).grown(0, shape)
