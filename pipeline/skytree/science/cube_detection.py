@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
 import maxtree_gpu
@@ -16,8 +16,8 @@ from .cube_noise import WhitenedCube, dark_noise
 
 # Gaussian sigmas in channels and in pixels, the least volume first.
 FILTERS = ((1.0, 1.0), (3.0, 1.0), (2.0, 2.0), (6.0, 2.0), (4.0, 4.0))
-FLOOR = 2.0  # sigmas: the edge of a segment
-TAIL = 3.0  # sigmas: negative peaks beyond this are counted
+FLOOR = 2.0  # sigmas: the bottom of the trees
+TAIL = 3.0  # sigmas: negative peaks beyond this are counted, and a segment grows from above it
 PRIOR_PEAKS = 3  # added to that count, so that a small cube gets no low threshold by luck
 SPARED_PEAKS = 3  # negative peaks that may be real absorption, and so do not raise the threshold
 PLATEAU_MARGIN = 1.0  # sigmas more of contrast on top of emission, where noise has deeper saddles
@@ -56,6 +56,7 @@ def detect(cube: WhitenedCube, false_count: float, device: Any) -> Detections:
         significance /= noises[-1]
         thresholds.append(_threshold(significance, false_count / len(FILTERS), device))
         found, regions = _branches(significance, thresholds[-1], device)
+        regions = _tidied(regions, significance, found["peak_voxel"], (along, across, across))
         sources, segments = _join(sources, segments, found, regions, thresholds[0])
     order = np.argsort(sources["peak_voxel"], stable=True)
     renumbered = np.append(0, 1 + np.argsort(order)).astype(np.int32)
@@ -133,6 +134,19 @@ def _watershed(
             passes, owners[side[border]], np.minimum(heights[one], heights[other])[border]
         )
     return owners, passes
+
+
+def _tidied(
+    regions: np.ndarray, significance: np.ndarray, peaks: np.ndarray, sigmas: tuple[float, ...]
+) -> np.ndarray:
+    """The regions' clear parts, with a margin of the filter's size.
+
+    Near the floor, a region takes in bright noise and shuns dark noise, which inflates its flux.
+    """
+    islands, _ = ndimage.label(significance >= TAIL)
+    regions = np.where(np.isin(islands, islands.ravel()[peaks], kind="table"), regions, 0)
+    grown = ndimage.maximum_filter(regions, [2 * round(sigma) + 1 for sigma in sigmas])
+    return np.where((regions == 0) & (significance != 0), grown, regions)
 
 
 def _join(

@@ -12,7 +12,7 @@ from . import fit
 from .calibration import Calibration
 from .frame import MAX_HOLE, SATURATED, Frame, prepare
 from .measure import Columns, measure
-from .model import E1, E2, EXTENDED, FLUX, LOG_INDEX, LOG_RADIUS, X, Y, core_radii
+from .model import E1, E2, EXTENDED, FLUX, LOG_INDEX, LOG_RADIUS, X, Y, core_radii, draw_all
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 from .psf import Psf
 from .significance import Pyramid
@@ -31,15 +31,14 @@ def photometer(
     y: np.ndarray,
     *,
     shapes: np.ndarray | None = None,
-    parents: np.ndarray | None = None,
+    parts: np.ndarray | None = None,
     apertures: Sequence[float] = (),
 ) -> Columns:
     """Fit only the fluxes of sources at these pixels of the tile, all together; they keep a sign.
 
     shapes: a row of `SHAPE_COLUMNS` for each, in this tile's pixels and free of its PSF; NaN is a
         point. `flux_total` is the flux of that shape.
-    parents: for each, the index of the source that it is a part of, or -1. A parent's fluxes
-        include its parts'.
+    parts: True for knots and spikes, whose light is then left for the others' shapes to take.
     """
     frame = prepare(pixels, window, calibration.detector)
     models = shaped_models(calibration.psf, x, y, shapes)
@@ -50,8 +49,17 @@ def photometer(
     for _ in range(PEDESTALS):
         fit.set_sky(states, models, Pyramid(frame.canvas).pedestal(calibration.scales[0]))
         _settle(frame, models, states, calibration.psf)
-    parents = np.full(len(models), -1) if parents is None else parents
-    return _measure_families(frame, models, states, parents, calibration, apertures)
+
+    parts = np.zeros(len(models), bool) if parts is None else parts
+    of_parts, _ = measure(frame, models[parts], states[parts], calibration, apertures)
+    draw_all(models[parts], calibration.psf.optics, 1.0, frame.canvas.residual)
+    models, states = models[~parts], states[~parts]
+    if parts.any():
+        _settle(frame, models, states, calibration.psf)
+    of_wholes, _ = measure(frame, models, states, calibration, apertures)
+    order = np.argsort(np.argsort(parts, stable=True))
+    columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
+    return columns | {f"{kind}_total": columns[f"{kind}_fixed"] for kind in ("flux", "fluxerr")}
 
 
 def shaped_models(psf: Psf, x: np.ndarray, y: np.ndarray, shapes: np.ndarray | None) -> np.ndarray:
@@ -96,27 +104,3 @@ def _settle(frame: Frame, models: np.ndarray, states: np.ndarray, psf: Psf) -> N
         fit.sweep_fluxes(frame.canvas, models, states, order, psf.optics, problem)
         if sweep:
             order = order[models[order, FLUX] != before]
-
-
-def _measure_families(
-    frame: Frame,
-    models: np.ndarray,
-    states: np.ndarray,
-    parents: np.ndarray,
-    calibration: Calibration,
-    apertures: Sequence[float],
-) -> Columns:
-    part, order = parents >= 0, np.argsort(np.argsort(parents >= 0, stable=True))
-    of_parts, _ = measure(frame, models[part], states[part], calibration, apertures)
-    of_wholes, _ = measure(
-        frame, models[~part], states[~part], calibration, apertures, models[part]
-    )
-    columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
-
-    def with_parts(values: np.ndarray) -> np.ndarray:
-        return values + np.bincount(parents[part], np.nan_to_num(values[part]), len(values))
-
-    return columns | {
-        "flux_total": with_parts(columns["flux_fixed"]),
-        "fluxerr_total": np.sqrt(with_parts(columns["fluxerr_fixed"] ** 2)),
-    }
