@@ -53,19 +53,18 @@ def test_saturated_star_is_measured_by_its_wings():
     assert measured["flux_total"] == pytest.approx([5e6], rel=0.15)
 
 
-def test_knot_is_measured_and_then_left_for_its_galaxy():
+def test_parent_holds_the_light_of_its_parts():
     image = observe(
         (90, 100, galsim.Exponential(half_light_radius=6, flux=1e5)), star(99, 104, 1e4)
     )
     shapes = np.array([POINT, [6, 1, 0, 0]])
     apart, joined = (
-        photometer(image, [99, 90], [104, 100], shapes=shapes, parts=parts, apertures=[40])
-        for parts in (None, np.array([True, False]))
+        photometer(image, [99, 90], [104, 100], shapes=shapes, parents=parents, apertures=[40])
+        for parents in (None, np.array([1, -1]))
     )
     np.testing.assert_allclose(apart["flux_total"], [1e4, 1e5], rtol=0.03)
-    assert joined["flux_total"][0] == pytest.approx(1e4, rel=0.03)
-    assert joined["flux_total"][1] > 1.02 * apart["flux_total"][1]
-    assert joined["flux_aper1"][1] - apart["flux_aper1"][1] == pytest.approx(1e4, rel=0.3)
+    np.testing.assert_allclose(joined["flux_total"], [1e4, 1.1e5], rtol=0.03)
+    assert joined["flux_aper1"][1] - apart["flux_aper1"][1] == pytest.approx(1e4, rel=0.03)
 
 
 def test_carried_shape_is_that_of_the_transformed_galaxy():

@@ -31,14 +31,15 @@ def photometer(
     y: np.ndarray,
     *,
     shapes: np.ndarray | None = None,
-    parts: np.ndarray | None = None,
+    parents: np.ndarray | None = None,
     apertures: Sequence[float] = (),
 ) -> Columns:
     """Fit only the fluxes of sources at these pixels of the tile, all together; they keep a sign.
 
     shapes: a row of `SHAPE_COLUMNS` for each, in this tile's pixels and free of its PSF; NaN is a
         point. `flux_total` is the flux of that shape.
-    parts: True for knots and spikes, whose light is then left for the others' shapes to take.
+    parents: for each, the index of the source that it is a part of, or -1. A parent's fluxes
+        include its parts'.
     """
     frame = prepare(pixels, window, calibration.detector)
     models = shaped_models(calibration.psf, x, y, shapes)
@@ -49,17 +50,18 @@ def photometer(
     for _ in range(PEDESTALS):
         fit.set_sky(states, models, Pyramid(frame.canvas).pedestal(calibration.scales[0]))
         _settle(frame, models, states, calibration.psf)
+    columns, _ = measure(frame, models, states, calibration, apertures)
+    flux, variance = columns["flux_fixed"].copy(), columns["fluxerr_fixed"] ** 2
 
-    parts = np.zeros(len(models), bool) if parts is None else parts
-    of_parts, _ = measure(frame, models[parts], states[parts], calibration, apertures)
-    draw_all(models[parts], calibration.psf.optics, 1.0, frame.canvas.residual)
-    models, states = models[~parts], states[~parts]
-    if parts.any():
-        _settle(frame, models, states, calibration.psf)
-    of_wholes, _ = measure(frame, models, states, calibration, apertures)
-    order = np.argsort(np.argsort(parts, stable=True))
-    columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
-    return columns | {f"{kind}_total": columns[f"{kind}_fixed"] for kind in ("flux", "fluxerr")}
+    if parents is not None and (part := parents >= 0).any():
+        for values in (flux, variance):
+            values += np.bincount(parents[part], np.nan_to_num(values[part]), len(values))
+        draw_all(models[part], calibration.psf.optics, 1.0, frame.canvas.residual)
+        heads = np.unique(parents[part])
+        of_heads, _ = measure(frame, models[heads], states[heads], calibration, apertures)
+        for name, values in of_heads.items():
+            columns[name][heads] = values
+    return columns | {"flux_total": flux, "fluxerr_total": np.sqrt(variance)}
 
 
 def shaped_models(psf: Psf, x: np.ndarray, y: np.ndarray, shapes: np.ndarray | None) -> np.ndarray:

@@ -28,13 +28,16 @@ class Targets:
     x: np.ndarray
     y: np.ndarray
     shapes: np.ndarray
-    parts: np.ndarray
+    parents: np.ndarray
 
     def __len__(self) -> int:
         return len(self.x)
 
     def only(self, chosen: np.ndarray) -> Targets:
-        return Targets(self.x[chosen], self.y[chosen], self.shapes[chosen], self.parts[chosen])
+        """Those under a mask. A part whose parent is left out stands alone."""
+        places = np.append(np.where(chosen, np.cumsum(chosen) - 1, -1), -1)
+        parents = places[self.parents[chosen]]
+        return Targets(self.x[chosen], self.y[chosen], self.shapes[chosen], parents)
 
     def followed_by(self, others: Targets) -> Targets:
         names = (field.name for field in fields(self))
@@ -52,7 +55,7 @@ def targets_in(band: Tile, origin: Tile, sources: Mapping[str, np.ndarray]) -> T
             to_sky = origin.wcs.jacobian(sources["x"][moved], sources["y"][moved])
             to_band = np.linalg.solve(band.wcs.jacobian(x[moved], y[moved]), to_sky)
             shapes[moved] = carry_shapes(shapes[moved], to_band)
-    return Targets(x, y, shapes, sources["parent_key"] != 0)
+    return Targets(x, y, shapes, rows.segments_of(sources["parent_key"], sources["key"]) - 1)
 
 
 def measure(
@@ -80,7 +83,7 @@ def measure(
                 fitted.x,
                 fitted.y,
                 shapes=fitted.shapes,
-                parts=fitted.parts,
+                parents=fitted.parents,
                 apertures=apertures,
             )
             for name, values in measured.items():

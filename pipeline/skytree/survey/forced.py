@@ -102,9 +102,9 @@ def _among(detected: Targets, points: np.ndarray, reach: float) -> tuple[Targets
     places[slots[matched]] = points[matched]
     x, y = points[slots < 0].T
     slots[slots < 0] = len(detected) + np.arange(len(x))
-    moved = Targets(places[:, 0], places[:, 1], detected.shapes, detected.parts)
+    moved = Targets(places[:, 0], places[:, 1], detected.shapes, detected.parents)
     shapes = np.full((len(x), detected.shapes.shape[1]), np.nan)
-    return moved.followed_by(Targets(x, y, shapes, np.zeros(len(x), bool))), slots
+    return moved.followed_by(Targets(x, y, shapes, np.full(len(x), -1))), slots
 
 
 def _limits(columns: Columns, zeropoint: float | None) -> Iterator[tuple[str, np.ndarray]]:
