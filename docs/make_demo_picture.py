@@ -47,7 +47,7 @@ with tempfile.TemporaryDirectory() as folder:
     field.set(title="Sources in the demo survey", position=(0.005, 0.13, 0.29, 0.8), **bare)
     blend.set(title="One blend", position=(0.305, 0.13, 0.29, 0.8), **bare)
     tree.set(title="Its max-tree", position=(0.65, 0.13, 0.29, 0.8), xlabel="")
-    field.get_legend().set_bbox_to_anchor((0.5, 0.07))
+    field.get_legend().set_bbox_to_anchor((0.5, 0.085))
     figure.legends[0].set_bbox_to_anchor((0.63, 0.025))
     figure.savefig(drawn := io.BytesIO())
 

@@ -36,6 +36,7 @@ VERDICT_COLOURS = {
     OUTSIDE: "#d9d2c0",
 }
 LOW_BRANCHES = 4  # of those below the threshold; more would only crowd the picture
+RIM = 0.1  # of the picture; a number there goes on the inner side of its peak
 GAP = 3.0  # between branches, in pixels of diameter
 
 
@@ -94,7 +95,12 @@ def mark_peaks(ax: Axes, branches: list[Branch], rows: Rows, window: Window) -> 
     for number, branch in enumerate(branches, start=1):
         colour, place = VERDICT_COLOURS[branch.verdict], (branch.x, branch.y)
         ax.plot(*place, "o", color=colour, markersize=5, markeredgecolor="black", mew=0.6)
-        _label(ax, str(number), place, (5, 4), color="white", fontsize=11, path_effects=halo)
+        right, top = window.x1 - branch.x, window.y1 - branch.y
+        offset = (
+            -17 if right < RIM * window.shape[1] else 5,
+            -13 if top < RIM * window.shape[0] else 4,
+        )
+        _label(ax, str(number), place, offset, color="white", fontsize=11, path_effects=halo)
     verdicts = {branch.verdict for branch in branches}
     legend: list[Artist] = [
         Patch(color=colour, label=text)

@@ -106,7 +106,7 @@ class Plots:
                 ncols=4,
                 handletextpad=0,
                 columnspacing=0.6,
-                borderaxespad=3,
+                borderaxespad=3.5,
                 **below,
             )
         return ax
@@ -224,7 +224,8 @@ class Plots:
         significance = self._images.read(tile, window, "significance")
         about = self._about(tile)
         # A peak inside the window may belong to a row whose centroid is just outside.
-        near = window.grown(math.ceil(about["fwhm"]), shape)
+        reach = math.ceil(about["fwhm"])
+        near = Window(window.y0 - reach, window.y1 + reach, window.x0 - reach, window.x1 + reach)
         rows = self._rows_in(tile, near)
         found = branches.trace(significance, window, rows, about["threshold"], about["fwhm"])
         figure = figure or plt.figure(figsize=(10, 4.6), layout="constrained")
