@@ -5,9 +5,15 @@ from pathlib import Path
 
 from skytree.columns import FLUX, TILE_COLUMNS, Column, catalog_columns
 from skytree.flags import Flag
+from skytree.survey import layout
 
 PAGE = Path(__file__).with_name("catalog.md")
 TYPES = {"f": "float", "i": "int"}
+UNITS = {
+    FLUX: "the tile's",
+    layout.SPECTRAL: "the third axis's",
+    layout.INTEGRATED: "the tile's × the third axis's",
+}
 TEMPLATE = """\
 # The catalog
 
@@ -46,6 +52,28 @@ There is one set of `aper` columns for each radius in `photometry.apertures`.
 A failed tile has a row too, with its cause in `notes`.
 
 {tiles}
+
+## Several bands
+
+With [`bands`](bands.md), the columns above describe the detection image. Each band adds these,
+with `_BAND` after the name, as in `mag_total_g`. They are null where a source is off that band's
+image. TILES gains each band's {tile_bands}.
+
+{bands}
+
+## forced.fits
+
+[Forced photometry](bands.md#forced-photometry) has these columns, and then those of a band
+without the suffix.
+
+{forced}
+
+## Cubes
+
+The catalog of a [cube](cubes.md) has these columns instead. TILES gains `channels` and
+`unit_spectral`.
+
+{cubes}
 """
 
 
@@ -54,7 +82,7 @@ def table(columns: Iterable[Column]) -> str:
         kind = column.dtype
         if kind[0] in TYPES:
             kind = f"{TYPES[kind[0]]}{8 * int(kind[1:])}"
-        unit = "the tile's" if column.unit == FLUX else column.unit
+        unit = UNITS.get(column.unit, column.unit)
         return f"| `{column.name}` | {kind} | {unit} | {column.meaning} |"
 
     return "\n".join(
@@ -67,6 +95,10 @@ def page() -> str:
         columns=table(catalog_columns(["`photometry.apertures[0]`"])),
         flags="\n".join(f"| {flag.value} | `{flag.name}` | {flag.meaning} |" for flag in Flag),
         tiles=table(TILE_COLUMNS),
+        tile_bands=", ".join(f"`{column.name}`" for column in layout.TILE_BAND_COLUMNS),
+        bands=table(layout.band_columns(["`photometry.apertures[0]`"])),
+        forced=table(c for c in layout.forced_columns(()) if c not in layout.band_columns(())),
+        cubes=table(layout.CUBE_COLUMNS),
     )
 
 

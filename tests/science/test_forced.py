@@ -45,6 +45,7 @@ def test_blank_sky_gives_signed_fluxes_that_scatter_as_their_errors_say():
     measured = photometer(observe(), x, y)
     pulls = measured["flux_psf"] / measured["fluxerr_psf"]
     assert abs(pulls.mean()) < 0.2 and pulls.std() == pytest.approx(1, abs=0.15)
+    assert not (measured["blendedness"] < -1e-3).any()
 
 
 def test_saturated_star_is_measured_by_its_wings():

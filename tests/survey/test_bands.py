@@ -146,7 +146,8 @@ def test_forced_photometry_measures_every_position_in_every_band(field, truth, w
         assert rows["source_id"][0] == matched(Table(source), finished.catalog)[1]["id"][0]
 
     empty = forced[forced["id"] == "blank"]
-    assert abs(np.median(empty["snr"])) < 0.25 and np.std(empty["snr"]) == pytest.approx(1, abs=0.2)
+    pulls = values(empty["snr"])
+    assert abs(pulls.mean()) < 0.25 and pulls.std() == pytest.approx(1, abs=0.2)
     assert (empty["flux_limit"] >= 3 * empty["fluxerr_psf"]).all() and not empty["source_id"].any()
     depth = whole.tiles["depth_mag_r"][0] + 2.5 * np.log10(5 / 3)
     assert empty["mag_limit"][empty["band"] == "r"].max() == pytest.approx(depth, abs=0.2)
@@ -160,10 +161,11 @@ def test_forced_photometry_measures_every_position_in_every_band(field, truth, w
 def test_forced_pixels_need_no_wcs_and_old_results_do_not_linger(tmp_path):
     sky = demo.random_sky((200, 200))
     fits.writeto(tmp_path / "bare.fits", demo.observe(sky).data)
-    (tmp_path / "mine.csv").write_text("x,y\n50,60\n")
+    (tmp_path / "mine.csv").write_text("x,y\n50,60\n50.6,60\n")
     settings = {"photometry.positions": str(tmp_path / "mine.csv")}
-    (row,) = run(tmp_path / "bare.fits", tmp_path / "out", settings).forced
-    assert row["id"] == "1" and row["flux_psf"] == pytest.approx(4e4, rel=0.1)
+    on, beside = run(tmp_path / "bare.fits", tmp_path / "out", settings).forced
+    assert on["id"] == "1" and on["flux_psf"] == pytest.approx(4e4, rel=0.1)
+    assert 0.8 < beside["flux_psf"] / on["flux_psf"] < 1
 
     (tmp_path / "mine.csv").write_text("x,y\n5000,60\n")
     assert (

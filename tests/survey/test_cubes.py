@@ -53,6 +53,12 @@ def test_cube_refuses_forced_photometry_and_injection(tmp_path):
         skytree.inject({"tiles": [str(path)], "cube": True})
 
 
+def test_cube_too_large_for_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("skytree.survey.cube.MEMORY_LIMIT", 1000)
+    with pytest.raises(skytree.SkytreeError, match="cut it into smaller cubes"):
+        run(cube_samples.write(tmp_path / "cube.fits", np.zeros((4, 8, 8), "f4")), out=tmp_path)
+
+
 @pytest.mark.skipif(not L1448.exists(), reason="needs ../shared/real/l1448_cube")
 def test_brightest_clumps_of_l1448_lie_on_astrodendros_leaves(tmp_path):
     astrodendro = pytest.importorskip("astrodendro")

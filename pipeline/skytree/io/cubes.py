@@ -14,8 +14,9 @@ from skytree.io.tile import Tile
 def write_cube(path: Path, labels: np.ndarray, tile: Tile, name: str) -> None:
     small = labels.max(initial=0) <= np.iinfo(np.int16).max
     hdu = fits.PrimaryHDU(labels.astype(np.int16 if small else np.int32))
-    for axes in filter(None, (tile.wcs, tile.spectral)):
-        hdu.header.update(axes.header())
+    for axes in (tile.wcs, tile.spectral):
+        if axes is not None:
+            hdu.header.update(axes.header())
     if "WCSAXES" in hdu.header:
         hdu.header["WCSAXES"] = labels.ndim
     hdu.header.update(CREATOR=f"skytree {__version__}", EXTNAME=name.upper(), TILE=tile.name)

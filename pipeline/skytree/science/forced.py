@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from ..flags import Flag
 from ..pixels import Pixels, Window
 from . import fit
 from .calibration import Calibration
@@ -61,6 +62,9 @@ def photometer(
         of_heads, _ = measure(frame, models[heads], states[heads], calibration, apertures)
         for name, values in of_heads.items():
             columns[name][heads] = values
+    dark = columns["flux_fixed"] <= 0  # with no light of its own, it has no share of any
+    columns["blendedness"][dark] = np.nan
+    columns["flags"][dark] &= ~int(Flag.BLENDED)
     return columns | {"flux_total": flux, "fluxerr_total": np.sqrt(variance)}
 
 

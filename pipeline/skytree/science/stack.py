@@ -44,7 +44,7 @@ class Recipe:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         depths = np.array([layer.calibration.summary["depth"] for layer in layers])
-        (self.used,) = np.nonzero(depths > 0)
+        self.used: list[int] = np.flatnonzero(depths > 0).tolist()
         self.layers, depths = [layers[index] for index in self.used], depths[self.used]
         given = np.array([layer.flux_scale or np.nan for layer in self.layers])
         self.scales = np.where(np.isnan(given), depths[:1] / depths, given)

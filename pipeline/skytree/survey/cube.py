@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from astropy import units
+from distributed.system import MEMORY_LIMIT
 
+from skytree.errors import SkytreeError
 from skytree.io.cubes import write_cube
 from skytree.io.rows import write_rows
 from skytree.io.source import read_cube
 from skytree.io.spectral import SpectralAxis
+from skytree.io.tile import Tile
 from skytree.science.cube import extract_cube
 from skytree.science.model import FWHM_PER_SIGMA
 from skytree.survey import rows
@@ -24,10 +27,13 @@ from skytree.survey.folder import TILE_ROWS, store_tile
 from skytree.survey.job import Effort, Finished, Job
 from skytree.survey.layout import CUBE_COLUMNS
 
+BYTES_PER_VOXEL = 64  # at least; a cube full of emission takes several times more
+
 
 def process_cube(job: Job) -> Finished:
     tile, axis, effort = job.tile, job.tile.spectral, Effort(devices=[device_name(job.device)])
     assert axis is not None
+    _require_memory(tile, axis.channels * job.pixels)
     job.scratch.mkdir(exist_ok=True)
     with effort.timing("read"):
         cube = read_cube(tile, job.run_scratch)
@@ -48,6 +54,14 @@ def process_cube(job: Job) -> Finished:
     finished = Finished(tile.name, job.fingerprint, summary, None, files, effort)
     store_tile(job, finished, drafts)
     return finished
+
+
+def _require_memory(tile: Tile, voxels: int) -> None:
+    if voxels * BYTES_PER_VOXEL > MEMORY_LIMIT:
+        raise SkytreeError(
+            f"{tile.image}: a cube is searched whole, which for {voxels:,} voxels needs more than "
+            f"this machine's {MEMORY_LIMIT / 2**30:.0f} GiB of memory; cut it into smaller cubes"
+        )
 
 
 def _catalog_rows(

@@ -22,7 +22,8 @@ from skytree.survey.layout import LIMIT_SIGMAS, forced_columns
 
 # In PSF widths. Closer than this, a fit could not tell a position's light from a source's.
 SAME_SOURCE = 0.5
-SAME_POSITION = 0.1
+SAME_POSITION = 0.05
+MAX_TURNS = 8  # each costs a fit of the tile
 
 
 def forced_rows(
@@ -63,11 +64,25 @@ def _positions(path: Path, _modified: int) -> Positions:
 def _measured(
     job: Job, band: Tile, calibration: science.Calibration, detected: Targets, points: np.ndarray
 ) -> Columns:
-    fwhm = calibration.psf.fwhm
-    distinct, alias = _distinct(points, SAME_POSITION * fwhm)
-    targets, slots = _among(detected, points[distinct], SAME_SOURCE * fwhm)
+    """Points that would steal each other's light take turns; any left over share a neighbour's."""
+    fwhm, waiting = calibration.psf.fwhm, np.arange(len(points))
+    columns: Columns = {}
+    for _ in range(MAX_TURNS):
+        distinct, alias = _distinct(points[waiting], SAME_SOURCE * fwhm)
+        fitted = points[waiting[distinct]]
+        for name, values in _measured_together(job, band, calibration, detected, fitted).items():
+            columns.setdefault(name, np.empty(len(points), values.dtype))[waiting] = values[alias]
+        waiting = waiting[np.hypot(*(points[waiting] - fitted[alias]).T) > SAME_POSITION * fwhm]
+        if not len(waiting):
+            break
+    return columns
+
+
+def _measured_together(
+    job: Job, band: Tile, calibration: science.Calibration, detected: Targets, points: np.ndarray
+) -> Columns:
+    targets, slots = _among(detected, points, SAME_SOURCE * calibration.psf.fwhm)
     wanted = np.isin(np.arange(len(targets)), slots)
-    slots = slots[alias]
     measured = bands.measure(job, band, calibration, targets, wanted)
     columns = {name: values[slots] for name, values in measured.items() if name not in ("x", "y")}
     columns["source_id"] = np.where(slots < len(detected), job.id_base + slots + 1, 0)
