@@ -18,9 +18,11 @@ STRIP_PIXELS = 1 << 22  # read at a time
 CLIP, CLIPPED_VARIANCE = 3.0, 0.9707  # of a Gaussian whose cut at 3 sigma has converged
 SAME_NOISE = 0.06  # cells this close to the tile's typical noise differ from it only by chance
 DEPTH_STEP = 1.2
+FAINTEST_SKY = 10.0  # in units of its own noise, as if it were a hundred electrons
 SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
+BRIGHTEST_CELLS = 16
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
 # What `_summarise` finds in each cell.
@@ -43,6 +45,7 @@ class Background:
     ceiling: float | None  # where the pixels pile up at their highest value
     good_pixels: np.ndarray  # in each cell
     large_sources: tuple[Window, ...]  # all the light of whatever covers several cells
+    brightest_cells: tuple[Window, ...] = ()
 
     @property
     def usable_pixels(self) -> int:
@@ -134,8 +137,11 @@ def _read_cells(source: PixelSource) -> np.ndarray:
     return np.moveaxis(cells, 2, 0)
 
 
-def _noise_map(noise: np.ndarray, known: np.ndarray) -> Mesh | None:
+def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh | None:
     """Cell noise relative to the typical, erring high beside a step; None if it is uniform."""
+    # Crowded stars are rough too, but light adds no more noise than its own photons.
+    bare = fill_gaps(noise, known & (light < 1))
+    noise = np.minimum(noise, bare * np.sqrt(1 + np.maximum(light, 0) / FAINTEST_SKY))
     smooth = ndimage.median_filter(fill_gaps(noise, known), 3, mode="mirror")
     if np.mean(abs(smooth - 1) > SAME_NOISE) < 1e-3 and smooth.max() < DEPTH_STEP:
         return None
@@ -201,6 +207,14 @@ def _large_sources(lit: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...
     return tuple(windows)
 
 
+def _brightest_cells(peaks: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...]:
+    summits = np.flatnonzero((peaks == ndimage.maximum_filter(peaks, 3)) & np.isfinite(peaks))
+    highest = summits[np.argsort(-peaks.flat[summits], stable=True)[:BRIGHTEST_CELLS]]
+    corners = CELL * np.column_stack(np.unravel_index(highest, peaks.shape))
+    whole = Window.whole(shape)
+    return tuple(Window(y, y + CELL, x, x + CELL).cut_to(whole) for y, x in corners.tolist())
+
+
 def _ceiling(cells: np.ndarray, level: float, noise: float) -> float | None:
     highest = cells[PEAK][cells[GOOD] > 0].max()
     at_top = (cells[GOOD] > 0) & (cells[PEAK] >= highest - 0.002 * (highest - level))
@@ -220,11 +234,13 @@ def measure_background(source: PixelSource) -> Background | None:
     # A simulation may have no noise at all; then float32's own precision stands in for it.
     noise = float(np.median(cells[NOISE][noisy]) * np.sqrt(weight_scale))
     precision = 1e-7 * float((cells[PEAK] - cells[LEVEL])[noisy].max())
-    noise_map = _noise_map(cells[NOISE] * np.sqrt(weight_scale) / noise, noisy)
-    if noise < precision:
-        noise, noise_map = 1e3 * precision, None
+    noiseless = noise < precision
+    noise = 1e3 * precision if noiseless else noise
 
-    sky, lit = _sky((cells[LEVEL] - level) / noise, known)
+    levels = (cells[LEVEL] - level) / noise
+    sky, lit = _sky(levels, known)
+    relative = cells[NOISE] * np.sqrt(weight_scale) / noise
+    noise_map = None if noiseless else _noise_map(relative, noisy, levels - sky)
     bright = noisy & (cells[PEAK] - cells[LEVEL] > 30 * noise)
     dips = cells[PEAK_WEIGHT][bright] < 0.9 * cells[WEIGHT][bright]
     return Background(
@@ -236,5 +252,6 @@ def measure_background(source: PixelSource) -> Background | None:
         weights_hold_photons=bool(bright.any() and dips.mean() > 0.5),
         ceiling=_ceiling(cells, level, noise),
         good_pixels=cells[GOOD].astype(np.int16),
+        brightest_cells=_brightest_cells(np.where(known, cells[PEAK], -np.inf), source.shape),
         large_sources=_large_sources(lit, source.shape),
     )

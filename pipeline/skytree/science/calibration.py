@@ -15,8 +15,9 @@ from .frame import Detector, Frame, prepare
 from .knots import Field, survey_field
 from .mesh import Mesh
 from .model import EXTENDED
-from .noise import measure_leftover, measure_scales, rough_noise
+from .noise import measure_leftover, measure_scales, rough_noise, sky_offset
 from .psf import Psf, psf_of_width
+from .saturation import patched_level
 from .scene import Scene
 from .significance import MAX_CELL, Scale, scales_for
 from .stars import DEFAULT_FWHM, measure_psf, psf_of_image
@@ -25,12 +26,14 @@ STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows se
 NOISE_WINDOW, NOISE_WINDOWS = 384, 4
 TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.3
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
-MAX_GROWTH = 1152  # of a window beyond its core, which bounds a worker's memory
+MAX_GROWTH, MAX_SIDE = (
+    1152,
+    4480,
+)  # of a window beyond its core, and in all; they bound a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 CLEAR_SNR = 15.0
 ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
-MOSTLY_STARS = 0.65
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,12 @@ class Calibration:
     def window_around(self, core: Window) -> Window:
         """The pixels needed to extract a core's sources: a halo, and all of any large source."""
         halo = max(HALO, math.ceil(HALO_WIDTHS * self.psf.fwhm))
-        near = window = core.grown(halo // 2, self.shape)
-        for large in self.detector.background.large_sources:
-            if large.meets(near):
+        window = core.grown(halo, self.shape)
+        for _ in range(2):  # a large source's fit depends in turn on those that overlap it
+            for large in [w for w in self.detector.background.large_sources if w.meets(window)]:
                 window = window.joined(large)
-        window = window.grown(halo // 2, self.shape).cut_to(core.grown(MAX_GROWTH, self.shape))
+        growth = min(max((MAX_SIDE - max(core.shape)) // 2, halo), MAX_GROWTH)
+        window = window.cut_to(core.grown(growth, self.shape))
         return _aligned(window, self.shape)
 
 
@@ -135,7 +139,7 @@ def _empty(shape: tuple[int, int]) -> Calibration:
         psf,
         scales_for(psf.fwhm),
         0.0,
-        Field(np.zeros(0), 1.0, False),
+        Field(np.zeros(0), 1.0),
         (note,),
     )
 
@@ -177,6 +181,8 @@ def calibrate(
         gain = background.level / detector.unit / detector.unit
     if gain is None and not background.weights_hold_photons:
         notes.append("no gain is known, so errors leave out the sources' own photons; set gain")
+    if saturation is None and psf.stars:
+        detector = replace(detector, saturation=patched_level(source, background, psf.fwhm))
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.fwhm
     detector = replace(
         detector, gain=None if background.weights_hold_photons else gain, sharpest=sharpest
@@ -185,7 +191,8 @@ def calibrate(
     frames = _frames(source, detector, NOISE_WINDOW, NOISE_WINDOWS)
     trial = [replace(scale, threshold=TRIAL_THRESHOLD) for scale in scales_for(psf.fwhm)]
     scenes = [find_sources(frame, psf, trial, 0.0, device, TRIAL_LOOKS) for frame in frames]
-    detector = replace(detector, leftover=measure_leftover(frames))
+    background = replace(background, level=background.level + sky_offset(frames) * detector.unit)
+    detector = replace(detector, background=background, leftover=measure_leftover(frames, trial[0]))
     scales = measure_scales(frames, trial, false_per_megapixel, device)
     return Calibration(
         shape=source.shape,
@@ -193,6 +200,6 @@ def calibrate(
         psf=psf,
         scales=tuple(replace(scale, noise=scale.noise / scales[0].noise) for scale in scales),
         pair_margin=_pair_margin(scenes, psf) if psf.trusted else math.inf,
-        field=survey_field(scenes, scales[0].noise, psf.star_share > MOSTLY_STARS),
+        field=survey_field(scenes, scales[0].noise),
         notes=tuple(notes),
     )

@@ -33,6 +33,8 @@ COMPANION_SPREAD = 0.2
 LOCUS_ERRORS = (0, 0.04, 0.06, 0.1, 0.18, 0.35, 0.7, np.inf)
 LOCUS_REACH, MIN_LOCUS_STARS = 0.5, 12
 MAX_BRANCH_SHARE = 0.5
+BLEND_DOUBT = 0.3
+CROWD_DOUBT = 3.0  # in a cluster's heart, a spread is mostly that of unseen neighbours
 UNDECIDED = 0.3, 0.7
 SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
 
@@ -42,8 +44,8 @@ def _likelihoods(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.
     spread = np.clip(spread, -2 * error, SPREADS[-1])
     widths = np.hypot(error[:, None], 0.12 * SPREADS)  # so that the grid leaves no gaps
     galaxy = np.exp(-0.5 * ((spread[:, None] - SPREADS) / widths) ** 2) / widths
-    # Student's t with 12 degrees of freedom, as a PSF's errors have outliers.
-    star = 0.98 * (1 + (spread / error) ** 2 / 12) ** -6.5 / error
+    # Student's t with 20 degrees of freedom, as a PSF's errors have outliers.
+    star = 0.99 * (1 + (spread / error) ** 2 / 20) ** -10.5 / error
     return star, galaxy + 1e-12
 
 
@@ -142,14 +144,19 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
     if psf.trusted:
         error = np.where(columns["flux_psf"] > 0, columns["spread_error"], np.nan)
         # A neighbour's model takes up some of a source's wings, or leaves it some of its own.
-        error = error * (1 + np.nan_to_num(columns["blendedness"]))
+        error = error * (1 + BLEND_DOUBT * np.nan_to_num(columns["blendedness"]))
         error = np.hypot(error, PSF_ERROR if psf.stars else GIVEN_PSF_ERROR)
         spread, error = _against_stars(columns["spread"], error)
         spread = _with_branches(columns, spread, error)
+        error[columns["point_only"]] *= CROWD_DOUBT
         known = np.isfinite(spread + error)
         p_star[known] = star_probability(spread[known], error[known], columns["snr"][known])
         sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
-        sharp &= (flags & Flag.SATURATED == 0) & ~np.isin(columns["key"], columns["parent_key"])
+        sharp &= (
+            ~columns["point_only"]
+            & (columns["blendedness"] < 0.5)
+            & ~np.isin(columns["key"], columns["parent_key"])
+        )
         flags[sharp] |= Flag.COSMIC_RAY
         primary &= ~sharp
     else:

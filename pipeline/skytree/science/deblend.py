@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .crowds import find_crowds
 from .detect import best_of_scales, find_peaks
 from .frame import Frame
 from .psf import Psf
@@ -14,7 +15,7 @@ from .significance import Pyramid, Scale, View
 # How many scales each look uses. Bright sources swamp the wide filters until they are subtracted.
 # The count is fixed, so that what a source's neighbours are does not depend on the window.
 LOOKS = (1, 5, 5, 1)
-FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did
+FIT_SLACK = 0.6  # a fitted model may see a source this many sigmas worse than the filter did
 PEDESTAL_TOLERANCE = 0.05  # in units of the noise
 FINAL_TOLERANCE = 0.02
 
@@ -34,8 +35,10 @@ def find_sources(
         pyramid = Pyramid(frame.canvas, bridged=look == 0)
         views = [View(pyramid, scale, device) for scale in scales[:scale_count]]
         peaks = best_of_scales([find_peaks(view, index) for index, view in enumerate(views)])
+        if look == 0:
+            crowds = find_crowds(peaks, views[0].pedestal, psf)
         scene.rest_on(views[0].pedestal, PEDESTAL_TOLERANCE)
-        scene.add(peaks, look, views[0].pedestal)
+        scene.add(peaks, look, views[0].pedestal, crowds)
         scene.settle()
         scene.prune(min_snr, since_look=look)
         scene.settle()

@@ -75,7 +75,7 @@ def extract(
     scene = find_sources(
         frame, calibration.psf, calibration.scales, calibration.pair_margin, device
     )
-    family = find_family(scene, calibration.field)
+    family = find_family(scene, calibration.field, device)
     columns, labels = _measure_family(scene, family, calibration, apertures)
     columns |= _describe_branches(scene, family, calibration)
     columns["flags"] |= family.flags | _detection_flags(scene)
@@ -95,7 +95,7 @@ def _measure_family(
     part, models, states = family.parent >= 0, scene.models, scene.states
     centres = scene.points + np.array([scene.frame.window.x0, scene.frame.window.y0])
     of_parts, _ = measure(scene.frame, models[part], states[part], calibration, apertures)
-    scene.give_back(part, np.unique(family.parent[part]))
+    scene.give_back(family.parent)
     of_wholes, labels = measure(scene.frame, models[~part], states[~part], calibration, apertures)
     order = np.argsort(np.argsort(part, stable=True))
     columns = {name: np.concatenate([of_wholes[name], of_parts[name]])[order] for name in of_wholes}
@@ -114,6 +114,7 @@ def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -
         "key": key,
         "parent_key": np.where(family.parent < 0, 0, key[family.parent]),
         "is_primary": family.parent < 0,
+        "point_only": scene.states["point_only"] > 0,
         "saturated_core": family.saturated,
         **{name: peaks[name] for name in ("peak", "contrast", "filter_fwhm", "branch_area")},
         "branch_ellipticity": np.hypot(peaks["e1"], peaks["e2"]),

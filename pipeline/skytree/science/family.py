@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ..flags import Flag
-from .hosts import Hosts, find_hosts
+from .arms import gather_arms
+from .hosts import find_hosts
 from .knots import MAX_KNOT_SHARE, ZONES, Field, are_knots, is_large
-from .model import EXTENDED, FLUX, LOG_RADIUS, X, Y, core_radii
+from .model import EXTENDED, FLUX, LOG_RADIUS, core_radii
+from .saturation import RIM
 from .scene import Scene
+from .spikes import in_halo, on_spike
 
 STARLIKE = 0.25  # a model this small, in PSF widths, is a star with the PSF a little off
 CONCENTRIC = 0.35  # centres within this share of the smaller radius are one object's
@@ -20,11 +23,10 @@ BULGE = 0.03  # the least share of its disc's flux that a bulge has
 # A model misses some of its source's light. For a fainter source to be taken for that miss, the
 # light under it must be this many times its own peak: if it is extended, and if it is a point.
 UNDER_PATCH, UNDER_POINT = 2.0, 4.0
-UNDER_HALO = 0.5  # either, beside a very bright star
-BRIGHT_STAR = 500.0  # its peak, in units of the noise
+UNDER_HALO = 0.5  # beside a bright star
+BRIGHT_STAR, RINGED_STAR = 500.0, 50.0  # peaks, in units of the noise, that show spikes and rings
 SPIKE_REACH = 5.0  # in radii of the star's model
-SPIKE_SIGMAS, SPIKE_SHARE = 3.5, 0.15
-SPIKY, SPIKY_CORE = 6, 0.03  # this many pieces of spike make a star, whatever its core looks like
+SPIKY, SPIKY_CORE = 6, 0.01  # this many pieces of spike make a star, whatever its core looks like
 CLUSTER = 60  # among stars, a glow with this many sources in its half-light radius is a cluster
 
 
@@ -37,97 +39,94 @@ class Family:
     saturated: np.ndarray
 
 
-def _on_spike(scene: Scene, star: int, near: np.ndarray, peaks: np.ndarray) -> np.ndarray:
-    """Which sources lie on a bright line through a star, one that would explain their peaks."""
-    offset = (scene.points[near] - scene.points[star]) @ np.array([1, 1j])
-    length = np.maximum(abs(offset), 1)
-    along = np.concatenate([np.linspace(-1.1, -0.55, 24), np.linspace(0.5, 0.85, 16)])
-    turn = np.minimum(2.5 * scene.psf.fwhm / length, 0.4)[:, None] * np.array([0, -1, 1])
-    places = (offset[:, None] * np.exp(1j * turn))[:, :, None] * along
-    y, x = places.imag + scene.models[star, Y], places.real + scene.models[star, X]
-    values = ndimage.map_coordinates(scene.canvas.image, [y, x], order=1, cval=np.nan)
-    line = np.sort(values[:, 0] - np.maximum(values[:, 1], values[:, 2]), axis=1)
-    rows, seen = np.arange(len(near)), np.isfinite(line).sum(axis=1)
-    # The greater of two noisy sides is this much above their level, on average.
-    excess = line[rows, seen // 2] + 0.35
-    independent = np.minimum(0.9 * length / len(along), 1) * seen
-    scatter = (line[rows, 3 * seen // 4 - 1] - line[rows, seen // 4]) / 1.35
-    noise = np.clip(1.25 * scatter, 1.2, 1.2 + excess) / np.sqrt(np.maximum(independent, 1))
-    return (
-        (excess > SPIKE_SIGMAS * noise)
-        & (excess > SPIKE_SHARE * peaks)
-        & (length > 2 * scene.psf.fwhm)
-    )
-
-
-def _missed_light(
-    scene: Scene, hosts: Hosts, starlike: np.ndarray, bright_star: np.ndarray
-) -> np.ndarray:
-    """Which sources are only what their hosts' models fail to fit."""
-    host, flux, radii = hosts.index, scene.models[:, FLUX], core_radii(scene.models)
-    needed = np.select(
-        [bright_star[host], ~starlike, ~starlike[host]],
-        [UNDER_HALO, UNDER_PATCH, UNDER_POINT],
-        np.inf,
-    )
-    outshone = (hosts.light > needed * hosts.peak) & (flux < MAX_KNOT_SHARE * flux[host])
-    # A bulge's disc is fitted off centre by a share of its own size.
-    comparable = (
-        ~starlike & ~starlike[host] & (np.minimum(flux / flux[host], flux[host] / flux) > BULGE)
-    )
-    size = np.minimum(radii, radii[host])
-    size = np.where(comparable, np.maximum(size, 0.7 * np.maximum(radii, radii[host])), size)
-    gap = np.hypot(*(scene.points - scene.points[host]).T)
-    return outshone | (gap < CONCENTRIC * np.maximum(size, scene.psf.fwhm))
-
-
-def find_family(scene: Scene, field: Field) -> Family:
-    """A parent always outranks its parts, by flux over radius, so there is no cycle."""
-    models, points, saturated = scene.models, scene.points, scene.states["hole"] > 0
+def find_family(scene: Scene, field: Field, device: Any) -> Family:
     if not len(scene):
-        return Family(np.zeros(0, int), np.zeros(0, np.int32), saturated)
-    radii, tree = core_radii(models), KDTree(points)
-    rank = np.where(saturated, 1e9 + models[:, FLUX], models[:, FLUX] / radii)
-    hosts = find_hosts(models, rank, scene.optics)
-    starlike = models[:, EXTENDED] * np.exp(models[:, LOG_RADIUS]) < STARLIKE * scene.psf.fwhm
-    bright, large = saturated | (hosts.peak > BRIGHT_STAR), is_large(scene)
-    parent = np.where(_missed_light(scene, hosts, starlike, bright & starlike), hosts.index, -1)
+        return Family(np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, bool))
+    kin = _Kin(scene)
+    kin.adopt_missed_light()
+    kin.adopt_spikes_and_halos()
+    kin.adopt_knots(field)
+    gather_arms(scene, kin.parent, kin.hosts, kin.starlike, kin.rank, device)
+    return kin.family()
 
-    def strongest_first(chosen: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(chosen)[np.argsort(-rank[chosen], stable=True)]
 
-    def weaker_within(index: int, radius: float) -> np.ndarray:
-        near = np.array(tree.query_ball_point(points[index], radius))
-        return near[rank[near] < rank[index]]
+class _Kin:
+    """Parents as they are found. A parent outranks its parts, so there is never a cycle."""
 
-    for star in strongest_first(bright & ~large):
-        near = weaker_within(star, SPIKE_REACH * hosts.reach[star])
-        if parent[star] >= 0 or not len(near):
-            continue
-        gap = np.hypot(*(points[near] - points[star]).T)
-        spike = _on_spike(scene, star, near, hosts.peak[near])
-        if not starlike[star] and spike.sum() >= SPIKY:
-            saturated[star] = starlike[star] = True
-            spike |= hosts.light[near] + hosts.peak[near] > SPIKY_CORE * hosts.peak[star]
-            spike &= (gap < hosts.reach[star] / 2) | _on_spike(scene, star, near, hosts.peak[near])
-        if starlike[star]:
-            halo = ~starlike[near] & (gap < radii[near] + hosts.reach[star] / 3 * large[near])
-            parent[near[(spike | halo) & ~saturated[near]]] = star
+    def __init__(self, scene: Scene) -> None:
+        models, fwhm = scene.models, scene.psf.fwhm
+        self.scene, self.points, self.flux = scene, scene.points, models[:, FLUX]
+        self.tree, self.radii, self.large = KDTree(self.points), core_radii(models), is_large(scene)
+        self.saturated = scene.states["hole"] > 0
+        self.starlike = models[:, EXTENDED] * np.exp(models[:, LOG_RADIUS]) < STARLIKE * fwhm
+        self.rank = self.flux / self.radii
+        self.hosts = find_hosts(models, self.rank, scene.optics)
+        self.bright = self.saturated | (self.hosts.peak > BRIGHT_STAR)
+        self.parent = np.full(len(scene), -1)
 
-    for galaxy in strongest_first(large):
-        if parent[galaxy] < 0 or not starlike[parent[galaxy]]:
-            near = weaker_within(galaxy, ZONES[-1] * radii[galaxy])
-            knots = near[are_knots(scene, galaxy, near, hosts, field)]
-            parent[knots[parent[knots] < 0]] = galaxy
+    def adopt_missed_light(self) -> None:
+        """Sources that are only what their hosts' models fail to fit."""
+        hosts, flux, radii, starlike = self.hosts, self.flux, self.radii, self.starlike
+        host = hosts.index
+        haloed = starlike[host] & (self.bright[host] | (hosts.peak[host] > RINGED_STAR) & ~starlike)
+        needed = np.select(
+            [haloed, ~starlike, ~starlike[host]], [UNDER_HALO, UNDER_PATCH, UNDER_POINT], np.inf
+        )
+        outshone = (hosts.light > needed * hosts.peak) & (flux < MAX_KNOT_SHARE * flux[host])
 
-    # The glow of a star cluster looks like a galaxy, but its stars are objects of their own.
-    held = np.flatnonzero((parent >= 0) & large[parent] & ~large)
-    if field.mostly_stars and len(held):
-        crowd = tree.query_ball_point(points[parent[held]], radii[parent[held]], return_length=True)
-        parent[held[crowd > CLUSTER]] = -1
-    parent[saturated] = -1
+        # A bulge's disc is fitted off centre by a share of its own size.
+        size = np.maximum(np.minimum(radii, radii[host]), self.scene.psf.fwhm)
+        bulge = ~starlike & ~starlike[host] & (abs(np.log(flux / flux[host])) < -np.log(BULGE))
+        size = np.where(bulge, np.maximum(size, 0.7 * np.maximum(radii, radii[host])), size)
+        concentric = np.hypot(*(self.points - self.points[host]).T) < CONCENTRIC * size
+        self.parent = np.where(concentric | (outshone & ~self.saturated), host, -1)
 
-    while (above := np.where(parent < 0, -1, parent[parent])).max() >= 0:
-        parent = np.where(above < 0, parent, above)
-    flags = np.where(starlike[parent], int(Flag.SPIKE), int(Flag.KNOT)) * (parent >= 0)
-    return Family(parent, (flags | int(Flag.SATURATED) * saturated).astype(np.int32), saturated)
+    def adopt_spikes_and_halos(self) -> None:
+        scene, hosts, crowded = self.scene, self.hosts, self.scene.states["point_only"] > 0
+        for star in self._strongest_first(self.bright & ~self.large):
+            hole = scene.states["hole"][star]
+            near = self._weaker_within(star, SPIKE_REACH * hosts.reach[star])
+            near = near[~self.saturated[near] if hole else ~crowded[near]]
+            if self.parent[star] >= 0 or not len(near):
+                continue
+            gap = np.hypot(*(self.points[near] - self.points[star]).T)
+            part = on_spike(scene, star, near, hosts.peak[near])
+            if not self.starlike[star] and part.sum() >= SPIKY:  # its core has been patched over
+                self.saturated[star] = self.starlike[star] = True
+                in_core = hosts.light[near] + hosts.peak[near] > SPIKY_CORE * hosts.peak[star]
+                part |= in_core & (gap < hosts.reach[star] / 2)
+            if self.starlike[star]:
+                halo = ~self.starlike[near] & (gap < self.radii[near] + hosts.reach[star])
+                part[halo] |= in_halo(scene, star, near[halo], self.radii[near[halo]])
+                self.parent[near[part | (gap < RIM * hole + 2 * scene.psf.fwhm * (hole > 0))]] = (
+                    star
+                )
+
+    def adopt_knots(self, field: Field) -> None:
+        parent = self.parent
+        for galaxy in self._strongest_first(self.large):
+            if parent[galaxy] < 0 or not self.starlike[parent[galaxy]]:
+                near = self._weaker_within(galaxy, ZONES[-1] * self.radii[galaxy])
+                knots = near[are_knots(self.scene, galaxy, near, self.hosts, self.starlike, field)]
+                parent[knots[parent[knots] < 0]] = galaxy
+
+        # The glow of a star cluster looks like a galaxy, but its stars are objects of their own.
+        held = np.flatnonzero((parent >= 0) & self.large[parent] & ~self.large)
+        if self.scene.psf.mostly_stars and len(held):
+            glows = self.points[parent[held]], self.radii[parent[held]]
+            parent[held[self.tree.query_ball_point(*glows, return_length=True) > CLUSTER]] = -1
+
+    def family(self) -> Family:
+        parent = np.where(self.saturated & ~self.saturated[self.parent], -1, self.parent)
+        while (above := np.where(parent < 0, -1, parent[parent])).max() >= 0:
+            parent = np.where(above < 0, parent, above)
+        flags = np.where(self.starlike[parent], int(Flag.SPIKE), int(Flag.KNOT)) * (parent >= 0)
+        flags |= int(Flag.SATURATED) * self.saturated
+        return Family(parent, flags.astype(np.int32), self.saturated)
+
+    def _strongest_first(self, chosen: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(chosen)[np.argsort(-self.rank[chosen], stable=True)]
+
+    def _weaker_within(self, index: int, radius: float) -> np.ndarray:
+        near = np.array(self.tree.query_ball_point(self.points[index], radius), int)
+        return near[self.rank[near] < self.rank[index]]

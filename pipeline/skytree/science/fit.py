@@ -53,7 +53,8 @@ STATE = np.dtype(
     [
         ("pedestal", "f8"),  # the residual's level over many PSF widths
         ("relief", "f8"),  # how far its level close by stands out from that
-        ("hole", "f8"),  # the radius of a saturated core; such a source stays a point
+        ("hole", "f8"),  # the radius of a saturated core
+        ("point_only", "i8"),
         ("sky", "f8"),
         ("snr", "f8"),
         ("fitted_at", "i8"),
@@ -98,7 +99,7 @@ def pose(
     radius = fit_radius(model, state["hole"], optics, problem)
     x, y = round(model[X]), round(model[Y])
     error = clip(
-        MODEL_ERROR * (3 * core_radius(model) / LARGE) ** 3, MODEL_ERROR, LARGE_MODEL_ERROR
+        MODEL_ERROR * (3.5 * core_radius(model) / LARGE) ** 3, MODEL_ERROR, LARGE_MODEL_ERROR
     )
     count = gather(canvas, x, y, radius, error, problem.samples)
     start = problem.start
@@ -106,11 +107,12 @@ def pose(
     start[X], start[Y] = model[X] - x, model[Y] - y
     restore(start, optics, problem, count)
 
-    # The pedestal under a large source may be its own light, so there the data decide.
+    # Light under a large source may be its own, so the data decide; a hollow is its model's doing.
     large = clip(radius / LARGE - 0.7, 0.0, 1.0)
-    spread = SKY_ERROR + abs(state["relief"]) + large * abs(state["pedestal"]) / 2
-    problem.sky[PRIOR_LEVEL] = (1 - large / 2) * state["pedestal"] + (1 - large) * state["relief"]
-    problem.sky[PRIOR_WEIGHT] = spread**-2
+    pedestal, relief, raised = state["pedestal"], state["relief"], max(state["pedestal"], 0.0)
+    doubt = SKY_ERROR + (1 - large) * abs(relief) + large * raised / 2
+    problem.sky[PRIOR_LEVEL] = (1 - large) * (pedestal + relief) + large * raised / 2
+    problem.sky[PRIOR_WEIGHT] = doubt**-2
     problem.sky[LEVEL] = state["sky"]
     return count, radius
 
@@ -195,7 +197,7 @@ def refit(
         count, radius = pose(canvas, model, state, optics, problem)
         copy_model(problem.start, fitted[0])
         gain = linearise(fitted[:1], freedom(model), state["sky"], optics, problem, count)
-        gain -= fit_either_kind(fitted, state["hole"] > 0, optics, problem, count)
+        gain -= fit_either_kind(fitted, state["point_only"] > 0, optics, problem, count)
         flux, error = flux_and_error(fitted[0], optics, problem, count)
         state["sky"], state["snr"] = problem.sky[LEVEL], flux / error
         if abs(gain) < NEGLIGIBLE and fitted[0, EXTENDED] == model[EXTENDED]:
@@ -333,7 +335,7 @@ def worth(
     fitted[1, X] += problem.start[X] - host[X]
     fitted[1, Y] += problem.start[Y] - host[Y]
     restore(fitted[1], optics, problem, count)
-    return fit_either_kind(fitted, state["hole"] > 0, optics, problem, count) - apart
+    return fit_either_kind(fitted, state["point_only"] > 0, optics, problem, count) - apart
 
 
 @kernel

@@ -17,7 +17,8 @@ ZONES = (0.0, 1.6, 2.6, 3.6)  # in half-light radii
 MAX_KNOT_SHARE = 0.1  # of the galaxy's flux
 LUMPY_SIGMAS = 2.0
 RIVALLED = 0.4  # the light under a knot, over the knot's own peak
-RIVALLED_ARM = 0.1  # the same for a large patch; a galaxy of its own has a far brighter centre
+RIVALLED_PATCH = 1.0  # the same for a large patch, which may well be a dwarf galaxy
+CLEAR_STAR = 25.0  # the signal-to-noise ratio at which a point is surely one
 ALIKE, CROWDED = 2.0, 2.5  # a range of flux, and an excess of such sources over the field's
 
 
@@ -27,7 +28,6 @@ class Field:
 
     fluxes: np.ndarray
     area: float
-    mostly_stars: bool
 
     def density(self, low: Any, high: Any) -> Any:
         count = np.searchsorted(self.fluxes, high) - np.searchsorted(self.fluxes, low)
@@ -47,7 +47,7 @@ def half_light_radii(galaxy: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.sqrt(squared) / np.exp(galaxy[LOG_RADIUS])
 
 
-def survey_field(scenes: list[Scene], unit: float, mostly_stars: bool) -> Field:
+def survey_field(scenes: list[Scene], unit: float) -> Field:
     """The field around these scenes' large galaxies, its fluxes divided by `unit`."""
     fluxes, area, step = [], 1.0, 8
     for scene in scenes:
@@ -59,10 +59,12 @@ def survey_field(scenes: list[Scene], unit: float, mostly_stars: bool) -> Field:
             clear &= half_light_radii(galaxy, points) > ZONES[-2]
         fluxes.append(scene.models[clear[: len(scene)], FLUX] / unit)
         area += max(step**2 * clear[len(scene) :].sum(), weight.size / 10)
-    return Field(np.sort(np.concatenate(fluxes)), area, mostly_stars)
+    return Field(np.sort(np.concatenate(fluxes)), area)
 
 
-def are_knots(scene: Scene, index: int, near: np.ndarray, hosts: Hosts, field: Field) -> np.ndarray:
+def are_knots(
+    scene: Scene, index: int, near: np.ndarray, hosts: Hosts, starlike: np.ndarray, field: Field
+) -> np.ndarray:
     """Which of the sources near a galaxy are parts of it.
 
     It has parts if more sources lie on it than the field can explain. They are then those that its
@@ -77,11 +79,12 @@ def are_knots(scene: Scene, index: int, near: np.ndarray, hosts: Hosts, field: F
         return np.zeros(len(near), bool)
 
     rivalry = hosts.light[near] / hosts.peak[near]
-    knot = np.where(is_large(scene)[near], rivalry > RIVALLED_ARM, small & (rivalry > RIVALLED))
+    knot = np.where(is_large(scene)[near], rivalry > RIVALLED_PATCH, small & (rivalry > RIVALLED))
     for inner, outer in pairwise(ZONES):
         zone = small & (distance >= inner) & (distance < outer)
         low, high, ranked = flux[zone] / ALIKE, flux[zone] * ALIKE, np.sort(flux[zone])
         alike = np.searchsorted(ranked, high) - np.searchsorted(ranked, low) - 1
         by_chance = field.density(low, high) * unit_area * (outer**2 - inner**2)
         knot[zone] |= alike > CROWDED * by_chance + 1
-    return knot & (distance < ZONES[-1])
+    in_front = starlike[near] & (rivalry < RIVALLED / 4) & (scene.states["snr"][near] > CLEAR_STAR)
+    return knot & ~in_front & (distance < ZONES[-1])

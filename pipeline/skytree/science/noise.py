@@ -19,14 +19,17 @@ from .significance import Pyramid, Scale, View
 
 QUIET = 1.0  # pixels under more modelled light than this, in units of the noise, are left out
 PATCH, ROUGH = 14, 1.5  # a patch's side in filter widths; how much noisier it may be than the calm
-BRIGHT_LIGHT, LEFTOVER_COHERENCE, MOST_LEFTOVER = 10.0, 2.0, 0.4
+BRIGHT_LIGHT, LEFTOVER_COHERENCE, MOST_LEFTOVER = 10.0, 2.0, 0.25
+MIN_SKY_PIXELS = 5000
 TAIL = 3.0  # sigmas: negative peaks beyond this are counted
 LEAST_NOISE = 0.1  # relative to the rough estimate, for images that have next to none
 PRIOR_PEAKS = 100.0  # the theory of smooth Gaussian fields counts for as much as this many
 GROWTH_SPREAD = 0.05  # how much the noise is expected to change from one scale to the next
 # Neighbouring scales see some of the same noise peaks, and the fit rejects some more.
 SURVIVING_SHARE = 0.75
-WIDE_MARGIN = 0.25  # sigmas more for each doubling past the second scale, as the sky is not flat
+# Sigmas added at each scale. The second has fewer noise peaks for each source that it finds;
+# beyond it, the sky's own unevenness and groups of unseen sources take over.
+MARGINS = (0.0, -0.2, 0.25, 0.5, 0.75)
 
 
 def _calm_patches(
@@ -71,14 +74,19 @@ def rough_noise(frames: Sequence[Frame], scale: Scale, device: Any) -> float:
     return max(float((high - low) / (ndtri(0.3) - ndtri(0.03))), 0.5)
 
 
-def measure_leftover(frames: Sequence[Frame]) -> float:
+def measure_leftover(frames: Sequence[Frame], scale: Scale) -> float:
     """The share of a bright model's light that a search must count as noise on this tile."""
     shares = []
-    for image, residual, weight, inverse_gain, _ in (frame.canvas for frame in frames):
-        lit = (image - residual > BRIGHT_LIGHT) & (weight > 0)
-        light = (image - residual)[lit]
-        noise = np.sqrt(1 / weight[lit] + inverse_gain * light)
-        shares.append((abs(residual[lit]) - noise) / light)
+    for frame in frames:
+        image, residual, weight, inverse_gain, _ = frame.canvas
+        pedestal = Pyramid(frame.canvas).pedestal(scale)
+        y, x = np.nonzero((image - residual > BRIGHT_LIGHT) & (weight > 0))
+        light, sky = (
+            image[y, x] - residual[y, x],
+            pedestal.level.at(x, y) + pedestal.relief.at(x, y),
+        )
+        noise = np.sqrt(1 / weight[y, x] + inverse_gain * light)
+        shares.append(((abs(residual[y, x] - sky) - noise) / light)[abs(sky) < QUIET])
     share = np.concatenate(shares)
     typical = np.quantile(share, 0.68) if len(share) > 500 else 0.0
     return float(np.clip(LEFTOVER_COHERENCE * typical, LEAST_LEFTOVER, MOST_LEFTOVER))
@@ -93,6 +101,12 @@ def peaks_per_pixel(scale: Scale, height: Any) -> Any:
 def _quiet_pixels(frame: Frame, step: int) -> np.ndarray:
     image, residual, weight = (plane[::step, ::step] for plane in frame.canvas[:3])
     return (image - residual < QUIET) & (weight > 0)
+
+
+def sky_offset(frames: Sequence[Frame]) -> float:
+    """The level that is left between the models: in a crowd, their wings had passed for sky."""
+    values = np.concatenate([f.canvas.residual[::2, ::2][_quiet_pixels(f, 2)] for f in frames])
+    return float(np.median(values)) if len(values) > MIN_SKY_PIXELS else 0.0
 
 
 def _spreads(values: np.ndarray) -> np.ndarray:
@@ -136,7 +150,7 @@ def measure_scales(
         noises.append(noise)
 
     heights = np.linspace(2.5, 9, 651)
-    margins = [WIDE_MARGIN * max(index - 1, 0) for index in range(len(scales))]
+    margins = MARGINS[: len(scales)]
     rate = sum(peaks_per_pixel(s, heights + m) for s, m in zip(scales, margins, strict=True))
     rate *= 1e6 * SURVIVING_SHARE
     height = np.interp(-math.log(false_per_megapixel), -np.log(rate), heights)

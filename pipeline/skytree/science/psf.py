@@ -41,7 +41,7 @@ class Psf:
     tile_shape: tuple[int, int]
     stars: int
     trusted: bool
-    star_share: float = 0.0  # of the bright, isolated sources
+    mostly_stars: bool = False  # among the bright, isolated sources
 
     @cached_property
     def optics(self) -> Optics:

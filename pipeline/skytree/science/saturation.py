@@ -6,11 +6,35 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from ..pixels import PixelSource
+from .background import Background
 from .frame import MAX_HOLE, SATURATED
 
 # Another saturated star on the same trail has wings of its own, and so a deep saddle.
 OWN_CONTRAST, OWN_PEAK = 0.7, 0.1
 RIM = 1.6  # in core radii: within this and a PSF width, light is the saturated star's
+# A star whose saturated core was patched over is very bright, too wide, and steeper than a Gaussian.
+PATCHED_PEAK, PATCHED_AREA, PATCHED_SKIRT = 1000.0, 2.0, 3.3
+PATCHED_LEVEL = 0.6  # of its peak: where saturation is then taken to set in
+
+
+def patched_level(source: PixelSource, background: Background, fwhm: float) -> float | None:
+    """Where stars saturate, as told by the shape of the brightest, if no header or mask says."""
+    levels = []
+    for cell in background.brightest_cells:
+        window = cell.grown(MAX_HOLE // 2, source.shape)
+        light = np.nan_to_num(source.read(window).data - background.level)
+        peak = light[cell.within(window).slices].max()
+        half, tenth = (_area_above(light, share * peak, light == peak) for share in (0.5, 0.1))
+        wide = half > PATCHED_AREA * np.pi / 4 * fwhm**2
+        if peak > PATCHED_PEAK * background.noise and wide and tenth < PATCHED_SKIRT * half:
+            levels.append(background.level + PATCHED_LEVEL * float(peak))
+    return min(levels, default=None)
+
+
+def _area_above(light: np.ndarray, level: float, seed: np.ndarray) -> int:
+    labels, _ = ndimage.label(light >= level)
+    return int(np.sum(labels == labels[seed][0]))
 
 
 def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.ndarray:

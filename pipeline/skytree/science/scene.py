@@ -8,23 +8,26 @@ from scipy.spatial import KDTree
 from . import fit
 from .detect import PEAK
 from .frame import Frame
+from .mesh import Mesh
 from .model import (
     E1,
     E2,
     EXTENDED,
     FLUX,
+    LOG_INDEX,
     LOG_RADIUS,
     MODEL_SIZE,
     X,
     Y,
     core_radii,
+    draw,
     draw_all,
 )
 from .psf import Psf
 from .samples import LARGE
 from .saturation import on_a_rim, saturated_cores
 from .significance import Pedestal
-from .solver import new_problem
+from .solver import TYPICAL_LOG_INDEX, new_problem
 
 SWEEPS = 6  # most sources settle in one; the rest are for blends, which pass light to and fro
 LARGE_SWEEPS = 2
@@ -54,8 +57,9 @@ class Scene:
     def points(self) -> np.ndarray:
         return self.models[:, [X, Y]]
 
-    def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal) -> None:
+    def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal, crowds: Mesh) -> None:
         """Start a model at each peak, as large as its branch says."""
+        peaks = peaks[(peaks["scale"] == 0) | (crowds.at(peaks["x"], peaks["y"]) == 0)]
         peaks, holes = self._one_per_saturated_core(peaks[np.argsort(-peaks["peak"], stable=True)])
         window = self.frame.window
         models = self.psf.point_models(peaks["x"] + window.x0, peaks["y"] + window.y0)
@@ -65,12 +69,13 @@ class Scene:
         own = np.fmin(4 / np.pi * peaks["half_area"], 4 * seen) - peaks["filter_fwhm"] ** 2
         own = np.where(np.isnan(peaks["half_area"]), seen - peaks["filter_fwhm"] ** 2, own)
         excess = np.maximum(own - fwhm**2, 0.1 * fwhm**2)
-        models[:, EXTENDED] = ((excess > fwhm**2) | (peaks["scale"] > 0)) & (holes == 0)
+        point_only = (holes > 0) | (crowds.at(peaks["x"], peaks["y"]) > 0)
+        models[:, EXTENDED] = ((excess > fwhm**2) | (peaks["scale"] > 0)) & ~point_only
         models[:, LOG_RADIUS] = np.log(0.6 * np.sqrt(excess))
         models[:, E1], models[:, E2] = peaks["e1"], peaks["e2"]
         models[:, FLUX] = np.minimum(peaks["contrast"], SURE) * 1.5 * peaks["filter_fwhm"]
         states = np.zeros(len(peaks), fit.STATE)
-        states["hole"] = holes
+        states["hole"], states["point_only"] = holes, point_only
         fit.set_sky(states, models, pedestal)
         states["sky"] = states["pedestal"] + states["relief"]
         fit.seed(self.canvas, models, states, self.optics, self.problem)
@@ -138,12 +143,24 @@ class Scene:
         for i in np.flatnonzero(suspects):
             fit.unpair(self.canvas, models[i], self.states[i], margin, self.optics, self.problem)
 
-    def give_back(self, parts: np.ndarray, parents: np.ndarray) -> None:
-        """Undraw these parts, and fit each of their parents anew to all of its light."""
-        draw_all(self.models[parts], self.optics, 1.0, self.canvas.residual)
-        self.states["relief"][parents] = 0
-        for i in parents[np.argsort(-self.states["snr"][parents], stable=True)]:
-            fit.refit(self.canvas, self.models[i], self.states[i], self.optics, self.problem)
+    def give_back(self, parent: np.ndarray) -> None:
+        """Undraw the sources that have a parent, and fit each parent anew to all of its light."""
+        models, states, radii = self.models, self.states, core_radii(self.models)
+        draw_all(models[parent >= 0], self.optics, 1.0, self.canvas.residual)
+        parents = np.unique(parent[parent >= 0])
+        for i in parents[np.argsort(-models[parents, FLUX], stable=True)]:
+            family = np.append(np.flatnonzero(parent == i), i)
+            flux = models[family, FLUX]
+            if models[i, EXTENDED] and flux.sum() > 2 * models[i, FLUX]:  # a nucleus: start afresh
+                extents = np.hypot(
+                    np.hypot(*(models[family] - models[i])[:, [X, Y]].T), radii[family]
+                )
+                draw(models[i], self.optics, 1.0, self.canvas.residual)
+                models[i, [FLUX, E1, E2, LOG_INDEX]] = flux.sum(), 0, 0, TYPICAL_LOG_INDEX
+                models[i, LOG_RADIUS] = np.average(np.log(extents), weights=flux)
+                draw(models[i], self.optics, -1.0, self.canvas.residual)
+                states["pedestal"][i] = states["sky"][i] = 0
+            fit.refit(self.canvas, models[i], states[i], self.optics, self.problem)
 
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a doubtful source and a stronger one whose cores touch, weakest first."""

@@ -18,15 +18,17 @@ from .model import FWHM_PER_SIGMA
 from .psf import PROFILE_REACH, Psf, fit_profile, position_terms, psf_of_width
 from .significance import Pyramid, Scale, View
 
-SEARCH_WIDTHS = (2.5, 4.7)  # pixels: a filter that keeps any PSF's shape, then one for faint stars
+SEARCH_FWHM = 2.5  # pixels: a filter narrow enough to leave any PSF its shape
 MIN_PEAK = 12.0  # sigmas; fainter sizes are too noisy to show a sequence
 MIN_ISOLATION = 0.6  # contrast over peak
-MAX_CANDIDATES = 1500
+MAX_CANDIDATES = 1000
 MIN_FWHM = 1.35  # pixels; anything sharper is taken for a hot pixel or a cosmic ray
 MAX_ELLIPTICITY = 0.6
 SEQUENCE_WIDTH = 0.07  # half its width in log size, which allows for a drift of the seeing
-MIN_STARS, STARS_PER_TERM = 4, 8
-CHANCE = 0.02  # that galaxies alone would crowd as tightly
+SAME_SHAPE = 0.15  # in ellipticity
+MIN_STARS, STARS_PER_TERM = 3, 8
+CHANCE = 0.04  # that galaxies alone would crowd as tightly
+MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 150, 30, 5.0
 PROFILE_EDGES = np.append(np.arange(0, 3, 0.15), np.geomspace(3, PROFILE_REACH, 20))
@@ -81,17 +83,17 @@ def _fit_cores(image: np.ndarray, weight: np.ndarray, cores: np.ndarray) -> None
                 break
 
 
-def _candidates(frames: Sequence[Frame], search_fwhm: float, device: Any) -> np.ndarray:
+def _candidates(frames: Sequence[Frame], device: Any) -> np.ndarray:
     """The cores of the bright, isolated, roundish branches, brightest first."""
     found = []
     for index, frame in enumerate(frames):
-        view = View(Pyramid(frame.canvas, bridged=True), Scale(search_fwhm), device, relief=False)
+        view = View(Pyramid(frame.canvas, bridged=True), Scale(SEARCH_FWHM), device, relief=False)
         branches = branches_of(view.significance, MIN_PEAK, device)
         isolated = np.flatnonzero(branches.contrast > MIN_ISOLATION * branches.peak)
         brightest = isolated[np.argsort(-branches.peak[isolated])][: MAX_CANDIDATES // len(frames)]
         cores = np.zeros((len(brightest), 8))
         cores[:, Y], cores[:, X] = np.divmod(branches.peak_pixel[brightest], frame.window.shape[1])
-        width = np.maximum(4 / np.pi * branches.area_at[brightest, 0] - search_fwhm**2, 4)
+        width = np.maximum(4 / np.pi * branches.area_at[brightest, 0] - SEARCH_FWHM**2, 4)
         cores[:, LOG_SIGMA] = np.log(np.sqrt(width) / FWHM_PER_SIGMA)
         cores[:, PEDESTAL] = view.pedestal.level.at(cores[:, X], cores[:, Y])
         cores[:, FRAME] = index
@@ -113,18 +115,22 @@ def _sequence(cores: np.ndarray) -> float | None:
     """The log size at which sources crowd far more tightly than galaxies do, if there is one."""
     best, best_chance = None, CHANCE
     # Faint galaxies outnumber the stars, so the sequence may show only among the brightest.
-    for count in {len(cores) >> halvings for halvings in range(0, 5)}:
-        sizes = np.sort(cores[:count, LOG_SIGMA])
-        edges = sizes[:, None] + SEQUENCE_WIDTH * np.array([-7, -1, 1, 7])
-        below, inside, above = np.diff(np.searchsorted(sizes, edges), axis=1).T
-        chance = bdtrc(inside - 1, inside + above + below, 1 / 7)
-        # Galaxies thin out gradually towards the PSF, and then have nothing below them either.
-        tight = (inside >= MIN_STARS) & (inside > 0.7 * above) & (inside > 2 * below)
-        chance = np.where(tight & (np.arange(count) < 2 * inside), chance, 1) * max(count, 1)
-        if count and chance.min() < best_chance:
-            centre = sizes[np.argmin(chance)]
-            best = float(np.median(sizes[abs(sizes - centre) < SEQUENCE_WIDTH]))
-            best_chance = chance.min()
+    for count in sorted({len(cores) >> halvings for halvings in range(5)} - {0}):
+        sizes, shapes = cores[:count, LOG_SIGMA], cores[:count, E1] + 1j * cores[:count, E2]
+        offsets = (sizes - sizes[:, None]) / SEQUENCE_WIDTH
+        alike = (abs(offsets) < 1) & (abs(shapes - shapes[:, None]) < SAME_SHAPE)
+        inside, nearby = alike.sum(axis=1), (abs(offsets) < 7).sum(axis=1)
+        # A galaxy has about one chance in twenty of matching another in both size and shape.
+        chance = bdtrc(inside - 2, nearby - 1, 1 / 20) * count
+        tight = (
+            (inside >= MIN_STARS)
+            & (inside > nearby / 4)
+            & ((offsets < -1.5).sum(axis=1) < inside / 2)
+        )
+        score = np.where(tight, chance, 1.0)
+        if score.min() < best_chance:
+            centre = np.lexsort([-inside, score])[0]
+            best, best_chance = float(np.median(sizes[alike[centre]])), score.min()
     return best
 
 
@@ -206,10 +212,8 @@ def _usual(radius: Any) -> Any:
 
 def measure_psf(frames: Sequence[Frame], shape: tuple[int, int], device: Any) -> Psf:
     """The PSF of the tile that these frames sample; without stars, a guess that is not trusted."""
-    for search_fwhm in SEARCH_WIDTHS:
-        cores = _candidates(frames, search_fwhm, device)
-        if (log_sigma := _sequence(cores)) is not None:
-            break
+    cores = _candidates(frames, device)
+    log_sigma = _sequence(cores)
     if log_sigma is None:
         smallest = np.quantile(cores[:, LOG_SIGMA], 0.05) if len(cores) else None
         fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
@@ -218,7 +222,7 @@ def measure_psf(frames: Sequence[Frame], shape: tuple[int, int], device: Any) ->
     drift, stars = _follow_drift(cores, log_sigma, shape)
     sky_ring = (1 + SKY_RING) / 2 * PROFILE_REACH
     shares, variances = fit_profile(*_stack(frames, stars), sky_ring=sky_ring)
-    return Psf(shares, variances, drift, shape, len(stars), True, share)
+    return Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)
 
 
 def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:
