@@ -13,6 +13,7 @@ from .stamps import Stamp
 # A growth curve has a column for each radius, and these rows.
 LIGHT, OWN, VARIANCE, AREA, MOMENT = range(5)
 PETROSIAN_RATIO = 0.2
+SHARED_RADIUS = 5.0  # nearer than this, pixels are few, so each is shared between two rings
 
 
 @inline
@@ -49,6 +50,16 @@ def circle_sum(stamp: Stamp, x: float, y: float, radius: float) -> tuple[float, 
     return light, variance
 
 
+@inline
+def _add_pixel(rings: np.ndarray, ring: np.uint32, share: float, pixel: tuple[float, ...]) -> None:
+    light, own, variance, radius = pixel
+    rings[ring, LIGHT] += share * light
+    rings[ring, OWN] += share * own
+    rings[ring, VARIANCE] += share * variance
+    rings[ring, AREA] += share
+    rings[ring, MOMENT] += share * light * radius
+
+
 @kernel(fastmath=True)
 def growth_curve(
     stamp: Stamp, x: float, y: float, ellipticity: tuple[float, float], step: float
@@ -57,22 +68,26 @@ def growth_curve(
     e1, e2 = ellipticity
     mean = math.sqrt(1 + e1 * e1 + e2 * e2)
     steps = int((len(stamp.light) // 2 - 1) / math.sqrt(mean + math.hypot(e1, e2)) / step) + 1
-    rings = np.zeros((steps + 2, 5))
+    rings, places = np.zeros((steps + 2, 5)), np.empty(len(stamp.light), np.float32)
+    last, left = (steps - 0.5) * step, np.float32(stamp.x0 - x)
     for row in range(len(stamp.light)):
         dy = row + stamp.y0 - y
-        for column in range(len(stamp.light)):
-            dx = column + stamp.x0 - x
-            squared = (mean - e1) * dx * dx - 2 * e2 * dx * dy + (mean + e1) * dy * dy
-            if squared < ((steps - 0.5) * step) ** 2:
-                radius = math.sqrt(squared)
-                ring, light = rings[int(radius / step + 0.5) :], stamp.light[row, column]
-                outer = radius / step + 0.5 - int(radius / step + 0.5)
-                for k, share in ((0, 1 - outer), (1, outer)):
-                    ring[k, LIGHT] += share * light
-                    ring[k, OWN] += share * stamp.own[row, column]
-                    ring[k, VARIANCE] += share * stamp.variance[row, column]
-                    ring[k, AREA] += share
-                    ring[k, MOMENT] += share * light * radius
+        a, b, c = np.float32(mean - e1), np.float32(-2 * e2 * dy), np.float32((mean + e1) * dy * dy)
+        for column in range(len(places)):
+            dx = np.float32(column) + left
+            places[column] = np.sqrt(abs(dx * (a * dx + b) + c))
+        lights, owns, variances = stamp.light[row], stamp.own[row], stamp.variance[row]
+        for column in range(len(places)):
+            radius = places[column]
+            if radius >= last:
+                continue
+            pixel = lights[column], owns[column], variances[column], radius
+            if radius < SHARED_RADIUS:
+                ring, outer = int(radius / step + 0.5), (radius / step + 0.5) % 1
+                _add_pixel(rings, np.uint32(ring), 1 - outer, pixel)
+                _add_pixel(rings, np.uint32(ring + 1), outer, pixel)
+            else:
+                _add_pixel(rings, np.uint32(radius / step + 1), 1.0, pixel)
     curve = np.zeros((5, steps))
     for row in range(5):
         total = rings[0, row]

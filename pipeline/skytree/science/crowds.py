@@ -10,7 +10,7 @@ from .psf import Psf
 from .significance import Pedestal
 
 GLOW = 1.0  # in units of the noise
-REACH, MAX_AREA = 12, 24  # the half side searched, in PSF widths; the area per peak, in its square
+REACH, MAX_AREA = 28, 26  # the half side searched, in PSF widths; the area per peak, in its square
 
 
 def find_crowds(peaks: np.ndarray, pedestal: Pedestal, psf: Psf) -> Mesh:
@@ -24,6 +24,7 @@ def find_crowds(peaks: np.ndarray, pedestal: Pedestal, psf: Psf) -> Mesh:
     side = 2 * round(REACH * fwhm / level.cell) + 1
     dense = ndimage.uniform_filter(counts, side) * MAX_AREA * fwhm**2 > level.cell**2
     glowing = (level.values > GLOW) & psf.mostly_stars
+    broad = ndimage.uniform_filter(glowing.astype(float), side) > 0.5  # unlike one star's halo
     # In the very centre the peaks merge, and so look fewer.
-    crowded = glowing & ndimage.maximum_filter(dense & glowing, 2 * side + 1)
+    crowded = glowing & ndimage.maximum_filter(dense & broad, side)
     return Mesh(crowded.astype(np.float32), level.cell)

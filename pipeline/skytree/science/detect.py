@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -34,16 +35,18 @@ PEAK = np.dtype(
 
 
 def branches_of(
-    significance: object, min_peak: float, device: object, min_contrast: float = MIN_CONTRAST
+    significance: Any, floor: float, min_peak: float, device: Any
 ) -> maxtree_gpu.Branches:
-    tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=FLOOR, device=device)
-    return tree.branches(min_peak=min_peak, min_contrast=min_contrast, fractions=(0.5,))
+    tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=floor, device=device)
+    return tree.branches(min_peak=min_peak, min_contrast=0.0, fractions=(0.5,))
 
 
-def find_peaks(view: View, index: int) -> np.ndarray:
+def find_peaks(view: View, index: int, look: int) -> np.ndarray:
     """The significant branches of one view, as `PEAK` records in unbinned pixels."""
-    binning = view.scale.binning
-    branches = branches_of(view.significance, view.scale.threshold, view.device)
+    binning, threshold = view.scale.binning, view.scale.threshold
+    # What later looks find at the finest scale is small, so its tree can do without low levels.
+    floor = max(FLOOR, threshold - 1) if look and not index else min(FLOOR, threshold - 0.5)
+    branches = branches_of(view.significance, floor, threshold, view.device)
     row, column = np.divmod(branches.peak_pixel, view.significance.shape[1])
     peaks = np.empty(len(branches), PEAK)
     peaks["column"], peaks["row"] = column * binning, row * binning
@@ -57,7 +60,7 @@ def find_peaks(view: View, index: int) -> np.ndarray:
     size = np.sqrt(xx * yy - branches.xy**2)
     for name, stretch in (("e1", (xx - yy) / 2), ("e2", branches.xy)):
         peaks[name] = np.clip(stretch / size, -MAX_ELLIPTICITY, MAX_ELLIPTICITY)
-    return peaks
+    return peaks[(branches.contrast >= MIN_CONTRAST) | (branches.saddle <= np.float32(floor))]
 
 
 def best_of_scales(found: Sequence[np.ndarray]) -> np.ndarray:

@@ -13,7 +13,7 @@ import maxtree_gpu
 from ..flags import Flag
 from ..pixels import Pixels, Window
 from .calibration import Calibration
-from .deblend import LOOKS, find_sources
+from .deblend import CROWDED_LOOKS, find_sources
 from .family import Family, find_family
 from .frame import Frame, prepare
 from .measure import Columns, measure
@@ -108,7 +108,7 @@ def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -
     peaks, window = scene.peaks, scene.frame.window
     x, y = peaks["column"] + window.x0, peaks["row"] + window.y0
     pixel = y * calibration.shape[1] + x
-    key = 1 + (pixel * len(LOOKS) + scene.look) * len(FILTER_WIDTHS) + peaks["scale"]
+    key = 1 + (pixel * len(CROWDED_LOOKS) + scene.look) * len(FILTER_WIDTHS) + peaks["scale"]
     star_area = np.pi / 4 * (calibration.psf.fwhm_at(x, y) ** 2 + peaks["filter_fwhm"] ** 2)
     return {
         "key": key,

@@ -86,7 +86,9 @@ class _Kin:
         for star in self._strongest_first(self.bright & ~self.large):
             hole = scene.states["hole"][star]
             near = self._weaker_within(star, SPIKE_REACH * hosts.reach[star])
-            near = near[~self.saturated[near] if hole else ~crowded[near]]
+            rim = RIM * hole + 2 * scene.psf.fwhm if hole else 0.0
+            on_rim = np.hypot(*(self.points[near] - self.points[star]).T) < rim
+            near = near[on_rim | (~self.saturated[near] if hole else ~crowded[near])]
             if self.parent[star] >= 0 or not len(near):
                 continue
             gap = np.hypot(*(self.points[near] - self.points[star]).T)
@@ -98,9 +100,7 @@ class _Kin:
             if self.starlike[star]:
                 halo = ~self.starlike[near] & (gap < self.radii[near] + hosts.reach[star])
                 part[halo] |= in_halo(scene, star, near[halo], self.radii[near[halo]])
-                self.parent[near[part | (gap < RIM * hole + 2 * scene.psf.fwhm * (hole > 0))]] = (
-                    star
-                )
+                self.parent[near[part | (gap < rim)]] = star
 
     def adopt_knots(self, field: Field) -> None:
         parent = self.parent

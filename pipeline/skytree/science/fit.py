@@ -26,10 +26,10 @@ from .model import (
     core_radius,
     draw,
     galaxy_matrix,
-    gaussian_reach,
     major_variance,
     mix,
     psf_fwhm,
+    reach,
 )
 from .samples import LARGE, LARGE_MODEL_ERROR, MODEL_ERROR, VALUE, Canvas, gather
 from .significance import Pedestal
@@ -61,21 +61,24 @@ STATE = np.dtype(
     ]
 )
 CELL = 8  # pixels to a cell of the map that says where models have changed
-NOTICEABLE = 1.0  # the fall in chi-squared that makes a small source's neighbours fit again
-NEGLIGIBLE = 0.1
+NOTICEABLE = 2.0  # the fall in chi-squared that makes a small source's neighbours fit again
+NEGLIGIBLE = 0.25
+FITTED_LEVEL, FITTED_RADII = (
+    0.3,
+    3.0,
+)  # a fit reaches this level of noise, and these half-light radii
 SKY_ERROR = 0.015  # of the pedestal, in units of the noise
 PROBE_RADIUS = 0.5  # of the galaxy that `spread` holds against the PSF, in PSF widths
 LOOKS_EXTENDED, IS_EXTENDED = 1.8, 3.0  # sigmas of spread, and then a gain in chi-squared
+SURELY_EXTENDED = 7.0  # signal-to-noise ratio times the squared radius in PSF widths
 MIN_PAIR_GAP = 0.45  # closer than this many PSF widths, two stars are one
 GALAXY_PAIR_MARGIN, GALAXY_PAIR_GAP = 3.0, 1.2  # in chi-squared, and in PSF widths
 
 
 @kernel(_nrt=False)
 def fit_radius(model: np.ndarray, hole: float, optics: Optics, problem: Problem) -> float:
-    radius = max(3.0 * core_radius(model), 2.5 * hole, 4.0)
-    for row in range(mix(model, optics, problem.mixture)):
-        radius = max(radius, gaussian_reach(model, problem.mixture[row], 0.3))
-    return min(radius, MAX_REACH)
+    mixture = problem.mixture[: mix(model, optics, problem.mixture)]
+    return min(max(reach(model, mixture, FITTED_LEVEL, FITTED_RADII), 2.5 * hole, 4.0), MAX_REACH)
 
 
 @kernel(_nrt=False)
@@ -101,7 +104,7 @@ def pose(
     error = clip(
         MODEL_ERROR * (3.5 * core_radius(model) / LARGE) ** 3, MODEL_ERROR, LARGE_MODEL_ERROR
     )
-    count = gather(canvas, x, y, radius, error, problem.samples)
+    count = gather(canvas, x, y, radius, error, problem.samples, problem.sums)
     start = problem.start
     copy_model(model, start)
     start[X], start[Y] = model[X] - x, model[Y] - y
@@ -126,9 +129,9 @@ def spread(model: np.ndarray, optics: Optics, problem: Problem, count: int) -> t
         both[k, FLUX], both[k, EXTENDED], both[k, E1], both[k, E2] = 0.0, k, 0.0, 0.0
         both[k, LOG_RADIUS], both[k, LOG_INDEX] = math.log(PROBE_RADIUS * psf_fwhm(model)), 0.0
     linearise(both, FREE_FLUX, problem.sky[LEVEL], optics, problem, count)
-    newton_step(problem, 3, 0.0)
+    newton_step(problem, 2 * FREE_FLUX + 1, 0.0)
     taken = problem.step[1]
-    return taken, math.sqrt(variance(problem, 3, 1))
+    return taken, math.sqrt(variance(problem, 2 * FREE_FLUX + 1, 1))
 
 
 @inline
@@ -144,33 +147,48 @@ def flux_and_error(
     alone = problem.trial[:1]
     copy_model(model, alone[0])
     linearise(alone, FREE_FLUX, problem.sky[LEVEL], optics, problem, count)
-    newton_step(problem, 2, 0.0)
+    newton_step(problem, FREE_FLUX + 1, 0.0)
     flux = model[FLUX] + problem.step[0]
-    return flux, math.sqrt(variance(problem, 2, 0))
+    return flux, math.sqrt(variance(problem, FREE_FLUX + 1, FLUX))
+
+
+@inline
+def fitted_snr(model: np.ndarray, problem: Problem) -> float:
+    """Of a model just solved for, with its shape and place held and the sky free."""
+    normal, sky = problem.normal, freedom(model)
+    information = normal[FLUX, FLUX] - normal[sky, FLUX] ** 2 / normal[sky, sky]
+    return model[FLUX] * math.sqrt(max(information, 0.0))
 
 
 @kernel(_nrt=False)
 def fit_either_kind(
-    fitted: np.ndarray, point_only: bool, optics: Optics, problem: Problem, count: int
-) -> float:
-    """Leave in `fitted[0]` a point, or a galaxy if that is clearly better; return chi-squared."""
-    chi2 = solve(fitted[:1], freedom(fitted[0]), optics, problem, count)
-    if point_only:
-        return chi2
-    taken, error = spread(fitted[0], optics, problem, count)
-    if (taken > LOOKS_EXTENDED * error) == bool(fitted[0, EXTENDED]):
-        return chi2
-    other, sky = fitted[1], problem.sky[LEVEL]
-    copy_model(fitted[0], other)
+    fitted: np.ndarray, state: np.void, optics: Optics, problem: Problem, count: int
+) -> tuple[float, float, float]:
+    """Leave in `fitted[0]` a point, or a galaxy if that is clearly better.
+
+    Returns chi-squared before and after, and the signal-to-noise ratio.
+    """
+    model, other = fitted[0], fitted[1]
+    first, chi2 = solve(fitted[:1], freedom(model), optics, problem, count)
+    snr = fitted_snr(model, problem)
+    size = model[EXTENDED] * math.exp(model[LOG_RADIUS]) / psf_fwhm(model)
+    unmoved = state["snr"] > 0 and first - chi2 < NOTICEABLE
+    if state["point_only"] or unmoved or snr * min(size, 1.0) ** 2 > SURELY_EXTENDED:
+        return first, chi2, snr
+    taken, error = spread(model, optics, problem, count)
+    if (taken > LOOKS_EXTENDED * error) == bool(model[EXTENDED]):
+        return first, chi2, snr
+    sky = problem.sky[LEVEL]
+    copy_model(model, other)
     other[EXTENDED] = 1 - other[EXTENDED]
     other[LOG_RADIUS] = math.log(PROBE_RADIUS * psf_fwhm(other))
     other[E1], other[E2], other[LOG_INDEX] = 0.0, 0.0, TYPICAL_LOG_INDEX
-    other_chi2 = solve(fitted[1:], freedom(other), optics, problem, count)
-    if other_chi2 + IS_EXTENDED * other[EXTENDED] < chi2 + IS_EXTENDED * fitted[0, EXTENDED]:
-        copy_model(other, fitted[0])
-        return other_chi2
+    _, other_chi2 = solve(fitted[1:], freedom(other), optics, problem, count)
+    if other_chi2 + IS_EXTENDED * other[EXTENDED] < chi2 + IS_EXTENDED * model[EXTENDED]:
+        copy_model(other, model)
+        return first, other_chi2, fitted_snr(model, problem)
     problem.sky[LEVEL] = sky
-    return chi2
+    return first, chi2, snr
 
 
 @kernel
@@ -196,10 +214,8 @@ def refit(
     for _ in range(6):
         count, radius = pose(canvas, model, state, optics, problem)
         copy_model(problem.start, fitted[0])
-        gain = linearise(fitted[:1], freedom(model), state["sky"], optics, problem, count)
-        gain -= fit_either_kind(fitted, state["point_only"] > 0, optics, problem, count)
-        flux, error = flux_and_error(fitted[0], optics, problem, count)
-        state["sky"], state["snr"] = problem.sky[LEVEL], flux / error
+        before, after, snr = fit_either_kind(fitted, state, optics, problem, count)
+        state["sky"], state["snr"], gain = problem.sky[LEVEL], snr, before - after
         if abs(gain) < NEGLIGIBLE and fitted[0, EXTENDED] == model[EXTENDED]:
             break
         gained += abs(gain)
@@ -284,7 +300,7 @@ def fit_pair(
         pair[k, E1] = pair[k, E2] = 0.0
         pair[k, X] += (2 * k - 1) * half_gap * math.cos(angle)
         pair[k, Y] += (2 * k - 1) * half_gap * math.sin(angle)
-    chi2 = solve(pair, FREE_POINT, optics, problem, count)
+    _, chi2 = solve(pair, FREE_POINT, optics, problem, count)
     gap = math.sqrt((pair[0, X] - pair[1, X]) ** 2 + (pair[0, Y] - pair[1, Y]) ** 2)
     return chi2 if gap > (GALAXY_PAIR_GAP if radius else MIN_PAIR_GAP) * psf_fwhm(start) else np.inf
 
@@ -335,7 +351,7 @@ def worth(
     fitted[1, X] += problem.start[X] - host[X]
     fitted[1, Y] += problem.start[Y] - host[Y]
     restore(fitted[1], optics, problem, count)
-    return fit_either_kind(fitted, state["point_only"] > 0, optics, problem, count) - apart
+    return fit_either_kind(fitted, state, optics, problem, count)[1] - apart
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from maxtree_gpu.jit import kernel
 
-from .model import MIXTURE_SHAPE, Optics, X, Y, brightness, mix, reach
+from .model import LEAST_DRAWN, MIXTURE_SHAPE, Optics, X, Y, brightness, mix, reach
 
 HOST_LEVEL = 0.1  # a model fainter than this, in units of the noise, hosts nothing
 
@@ -33,7 +33,7 @@ def _shine(
         model = models[i]
         mixture = room[: mix(model, optics, room)]
         lights[1, i] = brightness(model, mixture, model[X], model[Y])
-        radius = lights[2, i] = reach(model, mixture, HOST_LEVEL)
+        radius = lights[2, i] = reach(model, mixture, HOST_LEVEL, LEAST_DRAWN)
         for step in (-1, 1):
             j = i + step
             while 0 <= j < len(models) and abs(models[j, Y] - model[Y]) < radius:

@@ -29,6 +29,7 @@ Columns = dict[str, np.ndarray]
 
 BLENDED = 0.1
 PIXEL_VARIANCE = 1 / 12
+PROFILE_ERROR = 0.05  # of a galaxy's total flux: its unseen wings may not be those of its fit
 LEFTOVER_SIGMAS = 2.5  # light that the model misses counts once it is this clearly there
 
 
@@ -61,7 +62,7 @@ def measure(
             "flags": _flags(summed, _at_edge(frame, models, summed, calibration.shape)),
             **_shapes(models, summed),
         }
-        fluxes = _fitted_fluxes(fitted, summed, growth, calibration)
+        fluxes = _fitted_fluxes(models, fitted, summed, growth, calibration)
         fluxes |= _summed_fluxes(models, summed, circles, radii, canvas.inverse_gain, calibration)
     for number, radius in enumerate(radii, start=1):
         columns[f"apcor{number}"] = 1 / _psf_share(models, radius, calibration)
@@ -79,12 +80,17 @@ def _psf_share(models: np.ndarray, radius: np.ndarray, calibration: Calibration)
 
 
 def _fitted_fluxes(
-    fitted: np.ndarray, summed: np.ndarray, growth: np.ndarray, calibration: Calibration
+    models: np.ndarray,
+    fitted: np.ndarray,
+    summed: np.ndarray,
+    growth: np.ndarray,
+    calibration: Calibration,
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """`fixed` is for a shape and place known from elsewhere, and `total` for ones fitted here."""
     noise = summed["leftover_variance"] * calibration.noise_growth(summed["leftover_area"]) ** 2
     kept = np.clip(np.nan_to_num(1 - LEFTOVER_SIGMAS**2 * noise / summed["leftover"] ** 2), 0, 1)
-    error = np.sqrt((fitted["shape_error"] * growth) ** 2 + kept * noise)
+    wings = PROFILE_ERROR * models[:, EXTENDED] * fitted["model"]
+    error = np.sqrt((fitted["shape_error"] * growth) ** 2 + kept * noise + wings**2)
     return {
         "total": (fitted["model"] + kept * summed["leftover"], error),
         "fixed": (fitted["model"], fitted["model_error"] * growth),

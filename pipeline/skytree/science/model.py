@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,17 +14,21 @@ from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 # A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
 FLUX, X, Y, LOG_RADIUS, E1, E2, LOG_INDEX, EXTENDED, PSF_XX, PSF_XY, PSF_YY = range(11)
 MODEL_SIZE = 11
-FREE_FLUX, FREE_POINT, FREE_ALL = 1, 3, 7
+# As NumPy's integers, or Numba would compile each kernel anew for each of them.
+FREE_FLUX, FREE_POINT, FREE_ALL = (cast(int, np.int64(free)) for free in (1, 3, 7))
 
 # A mixture has a row for each Gaussian: its share of the light, how many times its covariance
 # holds the galaxy's and the PSF's, and the slopes of those three against the log of the index.
 SHARE, GALAXY_PART, PSF_PART, SHARE_SLOPE, GALAXY_SLOPE, PSF_SLOPE = range(6)
-MIXTURE_SHAPE = (24, 6)
+# Then its inverse covariance, its peak for a model of unit flux, and its variance along its length.
+PRECISION_XX, PRECISION_XY, PRECISION_YY, HEIGHT, MAJOR_VARIANCE = range(6, 11)
+MIXTURE_SHAPE = (24, 11)
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MERGE_RATIO = 2.5  # Gaussians whose variances are this close merge; it costs under 1% of the peak
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise
+LEAST_DRAWN = 3.2  # half-light radii, which hold most of the light of even the faintest model
 BATCH = 2048  # pixels drawn at a time: few enough for the L1 cache, enough to fill the vector units
 
 
@@ -73,46 +77,28 @@ def core_radius(model: np.ndarray) -> float:
 
 
 @inline
-def covariance(model: np.ndarray, row: np.ndarray) -> tuple[float, float, float]:
-    """xx, xy and yy of one row of the model's mixture."""
-    xx, xy, yy = galaxy_matrix(model)
+def precision(row: np.ndarray) -> tuple[np.float32, np.float32, np.float32]:
     return (
-        row[GALAXY_PART] * xx + row[PSF_PART] * model[PSF_XX],
-        row[GALAXY_PART] * xy + row[PSF_PART] * model[PSF_XY],
-        row[GALAXY_PART] * yy + row[PSF_PART] * model[PSF_YY],
+        np.float32(row[PRECISION_XX]),
+        np.float32(row[PRECISION_XY]),
+        np.float32(row[PRECISION_YY]),
     )
 
 
 @inline
-def precision(xx: float, xy: float, yy: float) -> tuple[np.float32, np.float32, np.float32, float]:
-    """A Gaussian's inverse covariance, and its height for unit flux."""
-    inverse = 1 / (xx * yy - xy * xy)
-    height = math.sqrt(inverse) / (2 * math.pi)
-    return np.float32(yy * inverse), np.float32(-xy * inverse), np.float32(xx * inverse), height
-
-
-@kernel(_nrt=False)
-def mix(model: np.ndarray, optics: Optics, mixture: np.ndarray) -> int:
-    """Fill `mixture` with the model's Gaussians, narrowest first, and return their number."""
+def _blur_galaxy(model: np.ndarray, size: float, optics: Optics, mixture: np.ndarray) -> int:
+    """Pair each Gaussian of the galaxy with each of the PSF, and merge the pairs of like width."""
     for row in range(len(mixture)):
-        for column in range(MIXTURE_SHAPE[1]):
+        for column in range(PRECISION_XX):
             mixture[row, column] = 0.0
-    if not model[EXTENDED]:
-        for row in range(len(optics.psf_shares)):
-            mixture[row, SHARE] = optics.psf_shares[row]
-            mixture[row, PSF_PART] = optics.psf_variances[row]
-        return len(optics.psf_shares)
-
     spacing = (MAX_LOG_INDEX - MIN_LOG_INDEX) / (len(optics.sersic_shares) - 1)
     place = (model[LOG_INDEX] - MIN_LOG_INDEX) / spacing
     below = min(int(place), len(optics.sersic_shares) - 2)
-    xx, _, yy = galaxy_matrix(model)
-    galaxy_size = (xx + yy) / (model[PSF_XX] + model[PSF_YY])
     for j in range(len(optics.psf_shares)):
         row, limit = 0, optics.psf_variances[0] * MERGE_RATIO
         for i in range(len(optics.sersic_variances)):
             galaxy, psf = optics.sersic_variances[i], optics.psf_variances[j]
-            while galaxy * galaxy_size + psf > limit and row < len(mixture) - 1:
+            while galaxy * size + psf > limit and row < len(mixture) - 1:
                 row, limit = row + 1, limit * MERGE_RATIO
             step = optics.sersic_shares[below + 1, i] - optics.sersic_shares[below, i]
             share = optics.psf_shares[j] * (optics.sersic_shares[below, i] + (place - below) * step)
@@ -137,17 +123,43 @@ def mix(model: np.ndarray, optics: Optics, mixture: np.ndarray) -> int:
     return count
 
 
+@kernel(fastmath=True, _nrt=False)
+def mix(model: np.ndarray, optics: Optics, mixture: np.ndarray) -> int:
+    """Fill `mixture` with the model's Gaussians, narrowest first, and return their number."""
+    gxx, gxy, gyy = galaxy_matrix(model)
+    if model[EXTENDED]:
+        count = _blur_galaxy(model, (gxx + gyy) / (model[PSF_XX] + model[PSF_YY]), optics, mixture)
+    else:
+        count = len(optics.psf_shares)
+        for index in range(count):
+            mixture[index, SHARE], mixture[index, GALAXY_PART] = optics.psf_shares[index], 0.0
+            mixture[index, PSF_PART] = optics.psf_variances[index]
+    for index in range(count):
+        row = mixture[index]
+        xx = row[GALAXY_PART] * gxx + row[PSF_PART] * model[PSF_XX]
+        xy = row[GALAXY_PART] * gxy + row[PSF_PART] * model[PSF_XY]
+        yy = row[GALAXY_PART] * gyy + row[PSF_PART] * model[PSF_YY]
+        inverse = 1 / (xx * yy - xy * xy)
+        row[PRECISION_XX], row[PRECISION_XY], row[PRECISION_YY] = (
+            yy * inverse,
+            -xy * inverse,
+            xx * inverse,
+        )
+        row[HEIGHT] = row[SHARE] * math.sqrt(inverse) / (2 * math.pi)
+        row[MAJOR_VARIANCE] = major_variance(xx, xy, yy)
+    return count
+
+
 @inline
 def gaussian_reach(model: np.ndarray, row: np.ndarray, level: float) -> float:
-    xx, xy, yy = covariance(model, row)
-    height = abs(model[FLUX]) * row[SHARE] * precision(xx, xy, yy)[3]
-    return math.sqrt(2 * major_variance(xx, xy, yy) * math.log(max(height / level, 1.0)))
+    excess = abs(model[FLUX]) * row[HEIGHT] / level
+    return math.sqrt(2 * row[MAJOR_VARIANCE] * math.log(excess)) if excess > 1 else 0.0
 
 
 @kernel(_nrt=False)
-def reach(model: np.ndarray, mixture: np.ndarray, level: float) -> float:
-    """How far the model stays above `level`; never less than holds most of its light."""
-    radius = 3.2 * core_radius(model)
+def reach(model: np.ndarray, mixture: np.ndarray, level: float, least_radii: float) -> float:
+    """How far the model stays above `level`, and at least this many half-light radii."""
+    radius = least_radii * core_radius(model)
     for row in range(len(mixture)):
         radius = max(radius, gaussian_reach(model, mixture[row], level))
     return min(radius, MAX_REACH)
@@ -164,20 +176,17 @@ def brightness(model: np.ndarray, mixture: np.ndarray, x: float, y: float) -> fl
     """The model's value at one point."""
     dx, dy, total = x - model[X], y - model[Y], 0.0
     for row in range(len(mixture)):
-        xx, xy, yy = covariance(model, mixture[row])
-        a, b, c, height = precision(xx, xy, yy)
+        a, b, c = precision(mixture[row])
         distance = np.float32(a * dx * dx + 2 * b * dx * dy + c * dy * dy)
-        total += mixture[row, SHARE] * height * gaussian(distance)
+        total += mixture[row, HEIGHT] * gaussian(distance)
     return model[FLUX] * total
 
 
 @kernel(fastmath=True, _nrt=False)
 def add_gaussian(
-    model: np.ndarray, row: np.ndarray, flux: float, dx: np.ndarray, dy: np.ndarray, out: np.ndarray
+    row: np.ndarray, flux: float, dx: np.ndarray, dy: np.ndarray, out: np.ndarray
 ) -> None:
-    xx, xy, yy = covariance(model, row)
-    a, b, c, height = precision(xx, xy, yy)
-    peak = np.float32(flux * row[SHARE] * height)
+    (a, b, c), peak = precision(row), np.float32(flux * row[HEIGHT])
     for i in range(len(out)):
         out[i] += peak * gaussian(dx[i] * (a * dx[i] + (b + b) * dy[i]) + c * dy[i] * dy[i])
 
@@ -188,7 +197,7 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
     mixture = np.empty(MIXTURE_SHAPE)
     mixture = mixture[: mix(model, optics, mixture)]
     level = drawn_level(model)
-    radius = reach(model, mixture, level)
+    radius = reach(model, mixture, level, LEAST_DRAWN)
     x0, x1 = max(int(model[X] - radius), 0), min(int(model[X] + radius) + 2, image.shape[1])
     y0, y1 = max(int(model[Y] - radius), 0), min(int(model[Y] + radius) + 2, image.shape[0])
     if x1 <= x0:
@@ -206,9 +215,7 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
         gap = max(top - model[Y], model[Y] - (top + rows - 1))
         for row in range(len(mixture)):
             if gap < 32 or gap < gaussian_reach(model, mixture[row], level / 16):
-                add_gaussian(
-                    model, mixture[row], sign * model[FLUX], dx, dy, values[: rows * width]
-                )
+                add_gaussian(mixture[row], sign * model[FLUX], dx, dy, values[: rows * width])
         for y in range(rows):
             line, drawn = image[top + y, x0:x1], values[y * width :]
             for x in range(width):

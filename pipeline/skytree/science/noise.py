@@ -166,8 +166,9 @@ def _tail_stretch(
     """How much wider than `noise` the tail is, by the peaks in the negated image's tree."""
     count = 0
     for view, where in zip(views, quiet, strict=True):
-        branches = branches_of(view.significance * np.float32(-1 / noise), TAIL, view.device, 0.3)
-        count += int(where.ravel()[branches.peak_pixel].sum())
+        negated = view.significance * np.float32(-1 / noise)
+        branches = branches_of(negated, TAIL - 0.5, TAIL, view.device)
+        count += int((where.ravel()[branches.peak_pixel] & (branches.contrast > 0.3)).sum())
     expected = area * peaks_per_pixel(views[0].scale, TAIL)
     # The count goes as this power of the tail's width.
     return float(((count + PRIOR_PEAKS) / (expected + PRIOR_PEAKS)) ** (1 / (TAIL**2 - 1)))

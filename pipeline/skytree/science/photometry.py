@@ -24,6 +24,7 @@ from .fit import flux_and_error, freedom, pose, spread
 from .model import (
     EXTENDED,
     FLUX,
+    FREE_FLUX,
     MAX_REACH,
     MIXTURE_SHAPE,
     MODEL_SIZE,
@@ -40,12 +41,12 @@ from .model import (
     psf_fwhm,
 )
 from .samples import Canvas
-from .solver import Problem, clip, copy_model, linearise, variance
+from .solver import LEVEL, Problem, clip, copy_model, linearise, solve, variance
 from .stamps import Stamp, cut_out, segment_reach
 
 KRON_FACTOR, KRON_SEARCH = 2.5, 3.5  # the first moment is taken within this many half-light radii
 MIN_KRON_RADIUS = 1.5  # of the aperture, in PSF widths
-STAMP_RADII = 5.5  # half-light radii: room for the Kron and Petrosian apertures
+STAMP_RADII = 4.8  # half-light radii: room for the Kron and Petrosian apertures
 LEFTOVER_RADII = 3.5  # within which the light that a model misses is summed
 
 _FIT_FIELDS = "model model_error shape_error psf psf_error spread spread_error xerr yerr"
@@ -66,7 +67,8 @@ def weigh(
 ) -> None:
     """Fill `FITTED` records: the flux of each model and of the PSF, the spread, and errors.
 
-    `model_error` is that of a fixed shape and place; `shape_error` lets them vary.
+    `model_error` is that of a fixed shape and place; `shape_error` lets them vary. Each state's
+    sky is brought up to date.
     """
     other = np.empty((1, MODEL_SIZE))
     for i in range(len(models)):
@@ -74,13 +76,17 @@ def weigh(
         model, row = other[0], out[i]
         copy_model(problem.start, model)
         free = freedom(model)
-        linearise(other, free, states[i]["sky"], optics, problem, count)
+        solve(other, FREE_FLUX, optics, problem, count)
+        states[i]["sky"] = problem.sky[LEVEL]
+        linearise(other, free, problem.sky[LEVEL], optics, problem, count)
         row["shape_error"] = math.sqrt(variance(problem, free + 1, FLUX))
         row["xerr"] = math.sqrt(variance(problem, free + 1, X))
         row["yerr"] = math.sqrt(variance(problem, free + 1, Y))
-        row["model"], row["model_error"] = flux_and_error(model, optics, problem, count)
-        model[EXTENDED] = 0.0
-        row["psf"], row["psf_error"] = flux_and_error(model, optics, problem, count)
+        flux = row["model"], row["model_error"] = flux_and_error(model, optics, problem, count)
+        if model[EXTENDED]:
+            model[EXTENDED] = 0.0
+            flux = flux_and_error(model, optics, problem, count)
+        row["psf"], row["psf_error"] = flux
         row["spread"], row["spread_error"] = spread(model, optics, problem, count)
 
 
@@ -108,13 +114,19 @@ def _half_width(model: np.ndarray, mixture: np.ndarray) -> float:
     return math.sqrt(product)
 
 
+@inline
+def _on_image(middle: int, half: int, origin: int, length: int) -> range:
+    """A stamp's rows or columns within `half` of its middle, less those beyond the image."""
+    return range(max(middle - half, -origin), min(middle + half + 1, length - origin))
+
+
 @kernel(_nrt=False)
-def _sum_segment(stamp: Stamp, labels: np.ndarray, label: int, row: np.void) -> None:
+def _sum_segment(stamp: Stamp, radius: float, labels: np.ndarray, label: int, row: np.void) -> None:
     """Isophotal flux, and the second moments of the light in the segment."""
     total = sx = sy = sxx = sxy = syy = 0.0
-    side = len(stamp.light)
-    for y in range(max(-stamp.y0, 0), min(labels.shape[0] - stamp.y0, side)):
-        for x in range(max(-stamp.x0, 0), min(labels.shape[1] - stamp.x0, side)):
+    middle, half = len(stamp.light) // 2, int(radius) + 2
+    for y in _on_image(middle, half, stamp.y0, labels.shape[0]):
+        for x in _on_image(middle, half, stamp.x0, labels.shape[1]):
             if labels[stamp.y0 + y, stamp.x0 + x] == label:
                 row["area"] += 1
                 row["iso"] += stamp.light[y, x]
@@ -133,9 +145,8 @@ def _inspect_core(
 ) -> None:
     """The neighbours' share of the light, weighted by the source's own; and the defects here."""
     middle, half, own, everything, found = len(stamp.own) // 2, int(radius) + 1, 0.0, 0.0, 0
-    for y in range(max(middle - half, -stamp.y0), min(middle + half + 1, len(defects) - stamp.y0)):
-        end = min(middle + half + 1, defects.shape[1] - stamp.x0)
-        for x in range(max(middle - half, -stamp.x0), end):
+    for y in _on_image(middle, half, stamp.y0, defects.shape[0]):
+        for x in _on_image(middle, half, stamp.x0, defects.shape[1]):
             at, mine = (stamp.y0 + y, stamp.x0 + x), float(stamp.own[y, x])
             own += mine * mine
             everything += mine * max(canvas.image[at] - canvas.residual[at], mine)
@@ -190,9 +201,10 @@ def sum_up(
     for i in range(len(models)):
         model, row = models[i], out[i]
         mixture = room[: mix(model, optics, room)]
-        size = max(min(STAMP_RADII * core_radius(model), MAX_REACH), segment_reach(model, mixture))
+        isophotal = segment_reach(model, mixture)
+        size = max(min(STAMP_RADII * core_radius(model), MAX_REACH), isophotal)
         stamp = cut_out(canvas, model, skies[i], max(size, widest), optics)
-        _sum_segment(stamp, labels, i + 1, row)
+        _sum_segment(stamp, isophotal, labels, i + 1, row)
         _sum_ellipses(stamp, model, row)
         _inspect_core(canvas, defects, stamp, min(core_radius(model), 2 * psf_fwhm(model)), row)
         row["fwhm"] = 2 * _half_width(model, mixture)

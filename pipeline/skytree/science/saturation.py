@@ -12,10 +12,10 @@ from .frame import MAX_HOLE, SATURATED
 
 # Another saturated star on the same trail has wings of its own, and so a deep saddle.
 OWN_CONTRAST, OWN_PEAK = 0.7, 0.1
-RIM = 1.6  # in core radii: within this and a PSF width, light is the saturated star's
-# A star whose saturated core was patched over is very bright, too wide, and steeper than a Gaussian.
-PATCHED_PEAK, PATCHED_AREA, PATCHED_SKIRT = 1000.0, 2.0, 3.3
-PATCHED_LEVEL = 0.6  # of its peak: where saturation is then taken to set in
+RIM = 2.2  # in core radii: within this and a PSF width, light is the saturated star's
+# A star whose saturated core was patched over is very bright, too wide, and steep-sided.
+PATCHED_PEAK, PATCHED_AREA, PATCHED_SKIRT = 1000.0, 6.0, 2.6
+PATCHED_LEVEL = 0.22  # of its peak: where saturation is then taken to set in
 
 
 def patched_level(source: PixelSource, background: Background, fwhm: float) -> float | None:
@@ -25,9 +25,9 @@ def patched_level(source: PixelSource, background: Background, fwhm: float) -> f
         window = cell.grown(MAX_HOLE // 2, source.shape)
         light = np.nan_to_num(source.read(window).data - background.level)
         peak = light[cell.within(window).slices].max()
-        half, tenth = (_area_above(light, share * peak, light == peak) for share in (0.5, 0.1))
-        wide = half > PATCHED_AREA * np.pi / 4 * fwhm**2
-        if peak > PATCHED_PEAK * background.noise and wide and tenth < PATCHED_SKIRT * half:
+        top, skirt = (_area_above(light, share * peak, light == peak) for share in (0.2, 0.05))
+        wide = top > PATCHED_AREA * np.pi / 4 * fwhm**2
+        if peak > PATCHED_PEAK * background.noise and wide and skirt < PATCHED_SKIRT * top:
             levels.append(background.level + PATCHED_LEVEL * float(peak))
     return min(levels, default=None)
 

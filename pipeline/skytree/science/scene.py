@@ -29,10 +29,10 @@ from .saturation import on_a_rim, saturated_cores
 from .significance import Pedestal
 from .solver import TYPICAL_LOG_INDEX, new_problem
 
-SWEEPS = 6  # most sources settle in one; the rest are for blends, which pass light to and fro
+SWEEPS = 4  # most sources settle in one; the rest are for blends, which pass light to and fro
 LARGE_SWEEPS = 2
 MAX_PAIR_RADIUS = 3.0  # of a model that may be two sources, in PSF widths
-MIN_PAIR_ELLIPTICITY, MIN_PAIR_SNR = 0.12, 6.0
+MIN_PAIR_ELLIPTICITY, MIN_PAIR_SNR = 0.25, 6.0
 SURE = 40.0  # a source of this signal-to-noise ratio is not some other source's leftover
 
 
@@ -90,9 +90,9 @@ class Scene:
         """Take a new pedestal, and mark for refitting the sources whose own has moved."""
         states = self.states.copy()
         fit.set_sky(states, self.models, pedestal)
-        shift = sum(abs(states[name] - self.states[name]) for name in ("pedestal", "relief"))
+        shift = sum(states[name] - self.states[name] for name in ("pedestal", "relief"))
         states["fitted_at"] = 0
-        self.states = np.where(shift >= tolerance, states, self.states)
+        self.states = np.where(abs(shift) >= tolerance, states, self.states)
 
     def settle(self) -> None:
         """Fit the sources, brightest first, until none is disturbed by its neighbours."""

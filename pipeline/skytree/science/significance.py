@@ -63,8 +63,7 @@ def scales_for(psf_fwhm: float) -> tuple[Scale, ...]:
 
 
 @kernel(fastmath=True)
-def _trusted_weight(canvas: Canvas, bridged: bool) -> np.ndarray:
-    trusted = np.empty(canvas.weight.shape, np.float32)
+def _trust(canvas: Canvas, bridged: bool, trusted: np.ndarray) -> None:
     inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(canvas.leftover)
     for y in range(trusted.shape[0]):
         image, residual, weights = canvas.image[y], canvas.residual[y], canvas.weight[y]
@@ -72,7 +71,6 @@ def _trusted_weight(canvas: Canvas, bridged: bool) -> np.ndarray:
             weight = np.float32(1) if bridged & (weights[x] == 0) & (image[x] > 0) else weights[x]
             light = max(image[x] - residual[x], np.float32(0))
             trusted[y, x] = weight_under_light(weight, light, inverse_gain, leftover)
-    return trusted
 
 
 @kernel(fastmath=True)
@@ -101,7 +99,9 @@ class Pyramid:
     """
 
     def __init__(self, canvas: Canvas, *, bridged: bool = False) -> None:
-        self._levels = {1: (canvas.residual, _trusted_weight(canvas, bridged))}
+        trusted = np.empty_like(canvas.weight)
+        _trust(canvas, bridged, trusted)
+        self._levels = {1: (canvas.residual, trusted)}
 
     def binned(self, factor: int) -> tuple[np.ndarray, np.ndarray]:
         """Mean values and summed weights."""

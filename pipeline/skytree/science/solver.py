@@ -17,6 +17,7 @@ from .model import (
     FREE_FLUX,
     GALAXY_PART,
     GALAXY_SLOPE,
+    HEIGHT,
     LOG_INDEX,
     LOG_RADIUS,
     MAX_REACH,
@@ -32,7 +33,6 @@ from .model import (
     X,
     Y,
     core_radius,
-    covariance,
     galaxy_matrix,
     gaussian,
     mix,
@@ -44,7 +44,7 @@ from .samples import DX, DY, MAX_SAMPLES, VALUE, WEIGHT
 
 MAX_PARAMETERS = FREE_ALL + 1  # the sky comes last
 MAX_STEPS = 12
-CONVERGED = 0.05  # a step that promises a smaller fall in chi-squared is not taken
+CONVERGED = 0.12  # a step that promises a smaller fall in chi-squared is not taken
 # Weak Gaussian priors, which matter only where the data say little.
 TYPICAL_RADIUS, LOG_RADIUS_SPREAD = 0.6, 0.9  # in PSF widths
 TYPICAL_LOG_INDEX, LOG_INDEX_SPREAD = math.log(1.4), 0.55
@@ -59,6 +59,7 @@ class Problem(NamedTuple):
     samples: np.ndarray
     sky: np.ndarray  # the fitted level, its prior mean and the prior's inverse variance
     slopes: np.ndarray  # of the models against each parameter, at each sample
+    sums: np.ndarray
     misfit: np.ndarray
     mixture: np.ndarray
     normal: np.ndarray  # the normal equations, with the right-hand side as the last column
@@ -77,7 +78,8 @@ def new_problem() -> Problem:
         samples=np.zeros((4, MAX_SAMPLES), np.float32),
         sky=np.zeros(3),
         slopes=np.zeros((MAX_PARAMETERS, MAX_SAMPLES), np.float32),
-        misfit=np.zeros((2, MAX_SAMPLES), np.float32),
+        sums=np.zeros((4, MAX_SAMPLES), np.float32),
+        misfit=np.zeros(MAX_SAMPLES, np.float32),
         mixture=np.zeros(MIXTURE_SHAPE),
         normal=np.zeros(square),
         factor=np.zeros(square),
@@ -105,9 +107,7 @@ def differentiate(
     lean = size / math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2)
     for index in range(len(mixture)):
         row = mixture[index]
-        xx, xy, yy = covariance(model, row)
-        a, b, c, height = precision(xx, xy, yy)
-        peak, part = np.float32(row[SHARE] * height), row[GALAXY_PART]
+        (a, b, c), peak, part = precision(row), np.float32(row[HEIGHT]), row[GALAXY_PART]
         by_radius = np.float32(part * gxx), np.float32(2 * part * gxy), np.float32(part * gyy)
         stretch = np.float32(part * size / 2)
         swell = np.float32(part * lean * model[E1] / 2), np.float32(part * lean * model[E2] / 2)
@@ -136,7 +136,7 @@ def differentiate(
                 )
 
 
-@kernel(fastmath=True, _nrt=False)
+@kernel(fastmath=True, _nrt=False, forceinline=True)
 def weighted_dot(a: np.ndarray, b: np.ndarray, weight: np.ndarray, count: int) -> float:
     total = np.float32(0)
     for i in range(count):
@@ -157,7 +157,7 @@ def linearise(
 ) -> float:
     """Fill the normal equations about these models, and return chi-squared with the priors."""
     samples, slopes, normal = problem.samples, problem.slopes, problem.normal
-    misfit, weight, last = problem.misfit[0], problem.samples[WEIGHT], len(models) * free
+    misfit, weight, last = problem.misfit, problem.samples[WEIGHT], len(models) * free
     for i in range(count):
         misfit[i], slopes[last, i] = samples[VALUE, i] - np.float32(sky), 1
     for k in range(len(models)):
@@ -210,7 +210,7 @@ def newton_step(problem: Problem, size: int, damping: float) -> float:
     return promise
 
 
-@kernel(_nrt=False)
+@inline
 def variance(problem: Problem, size: int, parameter: int) -> float:
     """One parameter's variance with all the others free, from the last normal equations."""
     for i in range(size):
@@ -258,10 +258,15 @@ def freeze_index_at_bound(model: np.ndarray, normal: np.ndarray) -> None:
 
 
 @kernel(_nrt=False)
-def solve(models: np.ndarray, free: int, optics: Optics, problem: Problem, count: int) -> float:
-    """Fit the first `free` parameters of each model in place, and the sky; return chi-squared."""
+def solve(
+    models: np.ndarray, free: int, optics: Optics, problem: Problem, count: int
+) -> tuple[float, float]:
+    """Fit the first `free` parameters of each model in place, and the sky.
+
+    Returns chi-squared before and after, and leaves the normal equations of the result.
+    """
     trial, size = problem.trial[: len(models)], len(models) * free + 1
-    chi2 = linearise(models, free, problem.sky[LEVEL], optics, problem, count)
+    first = chi2 = linearise(models, free, problem.sky[LEVEL], optics, problem, count)
     damping = 0.0
     for _ in range(MAX_STEPS):
         if free == FREE_ALL:
@@ -279,4 +284,4 @@ def solve(models: np.ndarray, free: int, optics: Optics, problem: Problem, count
         else:
             linearise(models, free, problem.sky[LEVEL], optics, problem, count)
             damping = max(10 * damping, 0.03)
-    return chi2
+    return first, chi2

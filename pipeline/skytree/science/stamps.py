@@ -53,24 +53,37 @@ def isophote(model: np.ndarray, mixture: np.ndarray) -> float:
 
 @inline
 def segment_reach(model: np.ndarray, mixture: np.ndarray) -> float:
-    return reach(model, mixture, isophote(model, mixture) / 4)
+    return reach(model, mixture, isophote(model, mixture) / 4, 1.5)
+
+
+def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, optics: Optics) -> np.ndarray:
+    """At each pixel, 1 + the index of the brightest model whose isophote holds it, or 0."""
+    labels, best = np.zeros(canvas.image.shape, np.int32), np.zeros(canvas.image.shape, np.float32)
+    _claim(canvas, models, skies, optics, labels, best)
+    return labels
 
 
 @kernel
-def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, optics: Optics) -> np.ndarray:
-    """At each pixel, 1 + the index of the brightest model whose isophote holds it, or 0."""
-    height, width = canvas.image.shape
-    labels, best = np.zeros((height, width), np.int32), np.zeros((height, width), np.float32)
+def _claim(
+    canvas: Canvas,
+    models: np.ndarray,
+    skies: np.ndarray,
+    optics: Optics,
+    labels: np.ndarray,
+    best: np.ndarray,
+) -> None:
+    height, width = labels.shape
     room = np.empty(MIXTURE_SHAPE)
     for i in range(len(models)):
         mixture = room[: mix(models[i], optics, room)]
         level = isophote(models[i], mixture)
         stamp = cut_out(canvas, models[i], skies[i], segment_reach(models[i], mixture), optics)
         side = len(stamp.own)
+        left, right = max(-stamp.x0, 0), min(width - stamp.x0, side)
         for y in range(max(-stamp.y0, 0), min(height - stamp.y0, side)):
-            for x in range(max(-stamp.x0, 0), min(width - stamp.x0, side)):
-                own, at = stamp.own[y, x], (stamp.y0 + y, stamp.x0 + x)
-                lit = own > level / 4 and stamp.light[y, x] > CLEAR_LIGHT
-                if (own > level or lit) and own > best[at]:
-                    labels[at], best[at] = i + 1, own
-    return labels
+            owns, owners = stamp.own[y, left:], labels[stamp.y0 + y, stamp.x0 + left :]
+            lights, bests = stamp.light[y, left:], best[stamp.y0 + y, stamp.x0 + left :]
+            for x in range(right - left):
+                lit = (owns[x] > level / 4) & (lights[x] > CLEAR_LIGHT)
+                if ((owns[x] > level) | lit) & (owns[x] > bests[x]):
+                    owners[x], bests[x] = i + 1, owns[x]

@@ -14,7 +14,7 @@ from maxtree_gpu.jit import kernel
 from ..errors import SkytreeError
 from .detect import branches_of
 from .frame import Frame
-from .model import FWHM_PER_SIGMA
+from .model import FWHM_PER_SIGMA, gaussian
 from .psf import PROFILE_REACH, Psf, fit_profile, position_terms, psf_of_width
 from .significance import Pyramid, Scale, View
 
@@ -30,7 +30,7 @@ MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
-CORE_STARS, WING_STARS, CORE_REACH = 150, 30, 5.0
+CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
 PROFILE_EDGES = np.append(np.arange(0, 3, 0.15), np.geomspace(3, PROFILE_REACH, 20))
 SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
 
@@ -52,13 +52,14 @@ def _fit_cores(image: np.ndarray, weight: np.ndarray, cores: np.ndarray) -> None
                 break
             total = sx = sy = sxx = sxy = syy = lost = 0.0
             for row in range(top, top + 2 * half + 1):
-                for column in range(left, left + 2 * half + 1):
-                    dx, dy = column - x, row - y
-                    window = math.exp(
-                        -0.5 * (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / area
+                values, weights = image[row, left:], weight[row, left:]
+                for k in range(2 * half + 1):
+                    dx, dy = left + k - x, row - y
+                    window = gaussian(
+                        np.float32((yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / area)
                     )
-                    lost += window * (weight[row, column] == 0)
-                    value = window * (image[row, column] - core[PEDESTAL])
+                    lost += window * (weights[k] == 0)
+                    value = window * (values[k] - core[PEDESTAL])
                     total, sx, sy = total + value, sx + value * dx, sy + value * dy
                     sxx, sxy, syy = (
                         sxx + value * dx * dx,
@@ -88,8 +89,8 @@ def _candidates(frames: Sequence[Frame], device: Any) -> np.ndarray:
     found = []
     for index, frame in enumerate(frames):
         view = View(Pyramid(frame.canvas, bridged=True), Scale(SEARCH_FWHM), device, relief=False)
-        branches = branches_of(view.significance, MIN_PEAK, device)
-        isolated = np.flatnonzero(branches.contrast > MIN_ISOLATION * branches.peak)
+        branches = branches_of(view.significance, (1 - MIN_ISOLATION) * MIN_PEAK, MIN_PEAK, device)
+        isolated = np.flatnonzero(branches.contrast >= MIN_ISOLATION * branches.peak)
         brightest = isolated[np.argsort(-branches.peak[isolated])][: MAX_CANDIDATES // len(frames)]
         cores = np.zeros((len(brightest), 8))
         cores[:, Y], cores[:, X] = np.divmod(branches.peak_pixel[brightest], frame.window.shape[1])
@@ -193,7 +194,7 @@ def _stack(frames: Sequence[Frame], stars: np.ndarray) -> tuple[np.ndarray, np.n
     radius, height, weight = map(np.concatenate, (radii, heights, weights))
     height -= _usual(radius)  # so that the slope across a ring does not blur its median
     rings = np.searchsorted(PROFILE_EDGES, radius, side="right")
-    order = np.lexsort([height, rings])
+    order = np.argsort(rings + np.clip(height, -0.49, 0.49))
     points = []
     for ring in np.split(order, np.flatnonzero(np.diff(rings[order])) + 1):
         running = np.cumsum(weight[ring])
