@@ -116,7 +116,7 @@ class Detection:
     """What counts as a source."""
 
     false_per_megapixel: float = key(
-        4.0, number(1e-6, 1e4), "Noise peaks to let through, per million pixels."
+        5.0, number(1e-6, 1e4), "Noise peaks to let through, per million pixels."
     )
     band: str | None = key(
         None,

@@ -149,7 +149,7 @@ def calibrate(
     *,
     gain: float | None = None,
     saturation: float | None = None,
-    false_per_megapixel: float = 4.0,
+    false_per_megapixel: float = 5.0,
     fwhm: float | None = None,
     psf_image: np.ndarray | None = None,
     device: Any = "auto",

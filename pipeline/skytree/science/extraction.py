@@ -93,7 +93,7 @@ def _measure_family(
 ) -> tuple[Columns, np.ndarray]:
     """Measure the parts, then the primary sources with their parts' light given back."""
     part, models, states = family.parent >= 0, scene.models, scene.states
-    centres = scene.points + np.array([scene.frame.window.x0, scene.frame.window.y0])
+    centres = scene.centres
     of_parts, _ = measure(scene.frame, models[part], states[part], calibration, apertures)
     scene.give_back(family.parent)
     of_wholes, labels = measure(scene.frame, models[~part], states[~part], calibration, apertures)

@@ -26,7 +26,7 @@ LEAST_NOISE = 0.1  # relative to the rough estimate, for images that have next t
 PRIOR_PEAKS = 100.0  # the theory of smooth Gaussian fields counts for as much as this many
 GROWTH_SPREAD = 0.05  # how much the noise is expected to change from one scale to the next
 # Neighbouring scales see some of the same noise peaks, and the fit rejects some more.
-SURVIVING_SHARE = 0.75
+SURVIVING_SHARE = 0.78
 # Sigmas added at each scale. The second has fewer noise peaks for each source that it finds;
 # beyond it, the sky's own unevenness and groups of unseen sources take over.
 MARGINS = (0.0, -0.2, 0.25, 0.5, 0.75)

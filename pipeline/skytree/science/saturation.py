@@ -38,7 +38,10 @@ def _area_above(light: np.ndarray, level: float, seed: np.ndarray) -> int:
 
 
 def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.ndarray:
-    """The radius of the saturated core at each peak, or zero. The peaks are highest first."""
+    """The radius of the saturated core at each peak, or zero.
+
+    The peaks are highest first. Each core's own is moved, in place, to the core's middle.
+    """
     holes, seen = np.zeros(len(peaks)), np.zeros(len(peaks), bool)
     pixels = np.column_stack(np.divmod(np.flatnonzero(defects & SATURATED > 0), defects.shape[1]))
     if not len(pixels):
@@ -54,9 +57,13 @@ def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.n
         labels, _ = ndimage.label(defects[y0 : y + MAX_HOLE, x0 : x + MAX_HOLE] & SATURATED)
         core = labels == labels[y - y0, x - x0]
         on_it = ndimage.map_coordinates(core.view("u1"), [rows - y0, columns - x0], order=0) > 0
+        depth = ndimage.distance_transform_edt(core)
+        if not seen[i]:
+            middle = np.argwhere(depth > 0.6 * depth.max()).mean(axis=0)
+            peaks["y"][i], peaks["x"][i] = middle + np.array([y0, x0])
         seen[suspects[on_it]] = True
         if peaks["peak"][i] > OWN_PEAK * peaks["peak"][suspects[on_it]].max():
-            holes[i] = ndimage.distance_transform_edt(core).max()
+            holes[i] = depth.max()
     return holes
 
 

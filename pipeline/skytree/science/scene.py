@@ -57,6 +57,14 @@ class Scene:
     def points(self) -> np.ndarray:
         return self.models[:, [X, Y]]
 
+    @property
+    def centres(self) -> np.ndarray:
+        """In the tile's pixels. A fit to a lopsided halo may stray from its saturated core."""
+        cores, holes = np.column_stack([self.peaks["x"], self.peaks["y"]]), self.states["hole"]
+        strayed = (holes > 0) & (np.hypot(*(self.points - cores).T) > 1 + holes / 5)
+        window = self.frame.window
+        return np.where(strayed[:, None], cores, self.points) + np.array([window.x0, window.y0])
+
     def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal, crowds: Mesh) -> None:
         """Start a model at each peak, as large as its branch says."""
         peaks = peaks[(peaks["scale"] == 0) | (crowds.at(peaks["x"], peaks["y"]) == 0)]
