@@ -133,7 +133,7 @@ def _read_cells(source: PixelSource) -> np.ndarray:
         pixels = source.read(strip)
         weight = np.ones(strip.shape, np.float32) if pixels.weight is None else pixels.weight
         part = cells[strip.y0 // CELL : -(-strip.y1 // CELL)]
-        _summarise_strip(np.array(pixels.data, float), np.require(weight, "f4", "CW"), part)
+        _summarise_strip(np.array(pixels.data, float), np.require(weight, "f4", ["C", "W"]), part)
     return np.moveaxis(cells, 2, 0)
 
 

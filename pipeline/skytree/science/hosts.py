@@ -27,7 +27,7 @@ class Hosts:
 def _shine(
     models: np.ndarray, rank: np.ndarray, optics: Optics, index: np.ndarray, lights: np.ndarray
 ) -> None:
-    """The models are sorted by y. `lights` takes three rows of `Hosts`, and the host's own light."""
+    """The models are sorted by y. `lights` takes three rows of `Hosts`, and the host's light."""
     room = np.empty(MIXTURE_SHAPE)
     for i in range(len(models)):
         model = models[i]

@@ -161,4 +161,5 @@ def _flags(summed: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
         Flag.MASKED: defects & (BLANK | COSMIC) > 0,
         Flag.EDGE: at_edge,
     }
-    return np.sum([int(flag) * holds for flag, holds in conditions.items()], axis=0, dtype=np.int32)
+    bits = np.array([int(flag) * holds for flag, holds in conditions.items()], np.int32)
+    return np.bitwise_or.reduce(bits)

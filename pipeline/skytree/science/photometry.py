@@ -50,8 +50,9 @@ STAMP_RADII = 4.8  # half-light radii: room for the Kron and Petrosian apertures
 LEFTOVER_RADII = 3.5  # within which the light that a model misses is summed
 
 _FIT_FIELDS = "model model_error shape_error psf psf_error spread spread_error xerr yerr"
-_STAMP_FIELDS = """area iso iso_variance xx xy yy auto auto_variance kron_radius petro petro_variance
-    petro_radius leftover leftover_variance leftover_area r50 r90 fwhm blendedness defects"""
+_STAMP_FIELDS = """area iso iso_variance xx xy yy auto auto_variance kron_radius
+    petro petro_variance petro_radius leftover leftover_variance leftover_area
+    r50 r90 fwhm blendedness defects"""
 FITTED = np.dtype([(name, "f8") for name in _FIT_FIELDS.split()])
 SUMMED = np.dtype([(name, "f8") for name in _STAMP_FIELDS.split()])
 

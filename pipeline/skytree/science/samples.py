@@ -77,7 +77,7 @@ def _add_block(sums: np.ndarray, start: int, stop: int, dx: int, sample: np.ndar
     inverse = np.float32(1) / total
     sample[DX], sample[DY] = sum_x * inverse, sum_y * inverse
     sample[VALUE], sample[WEIGHT] = value * inverse, total
-    return total > 0
+    return bool(total > 0)
 
 
 @kernel(fastmath={"contract", "arcp"}, _nrt=False)
