@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -31,6 +32,16 @@ def modules_loaded_by(*words):
 
 def test_help_loads_no_heavy_library():
     assert not {"numpy", "yaml"} & modules_loaded_by("--help")
+
+
+@pytest.mark.parametrize("command", ["check", "init"])
+def test_a_reader_that_stops_early_causes_no_traceback(image, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [sys.executable, "-m", "skytree", command, "good.fits"]
+    with os.fdopen(writer, "wb") as pipe:
+        done = subprocess.run(words, stdout=pipe, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_one_small_image_does_not_wait_for_dask(image):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from skytree.config import Config
 
 DONE, SOME_FAILED, NOTHING_DONE, INTERRUPTED = 0, 1, 2, 130
+READER_LEFT = 141  # as a shell reports a command that wrote to a closed pipe
 STATUSES = (
     "Exit status: 0 done; 1 some tiles failed, and the catalog holds the rest; "
     "2 bad usage or config, or no tile succeeded."
@@ -35,7 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # and spare the collector a last walk over all of them
     try:
-        return args.command(args)
+        status = args.command(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Python flushes again as it exits, and would complain there.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_LEFT
     except SkytreeError as error:
         if args.traceback:
             raise
