@@ -29,7 +29,8 @@ file has two tables, CATALOG and TILES; its header has each column's unit and me
   that is not positive has a null magnitude, as has every flux of a tile with no zero point.
 - Pixel positions are those of the tile, with the first pixel's centre at 0, 0.
 - Fluxes are in their tile's own unit, which TILES gives. A flux column carries the unit only when
-  all tiles agree.
+  all tiles agree, and in FITS's spelling: electrons are `count`. A unit that FITS lacks, such as
+  the nanomaggy, ends the column's description instead.
 - In CSV, text that a spreadsheet would take for a formula gains a leading `'`. In FITS, text that
   is not ASCII is written with backslash escapes.
 

@@ -43,6 +43,29 @@ def parse(text):
     return list(csv.reader(io.StringIO(text.decode(), newline="")))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("ELECTRONS/S", "count/s"),
+        ("e-/sec", "count/s"),
+        ("DN", "adu"),
+        ("JY/BEAM", "Jy/beam"),
+        ("MJy/sr", "MJy/sr"),
+        ("mJy", "mJy"),
+        ("1e-17 erg/s/cm2", "1e-17 erg/(s cm2)"),
+        ("nanomaggy", None),
+        ("MJY/SR", None),
+        ("Data Value (raw", None),
+    ],
+)
+def test_astropy_reads_any_flux_unit_without_a_warning(tmp_path, written, read):
+    columns, rows = [Column("flux", written, "A flux")], {"flux": np.ones(2)}
+    catalog.write_fits(tmp_path / "c.fits", columns, [rows], {}, columns, rows)
+    assert Table.read(tmp_path / "c.fits", hdu=1)["flux"].unit == read
+    assert (written in fits.getval(tmp_path / "c.fits", "TCOMM1", 1)) == (read is None)
+
+
 def test_csv_reads_back_bit_for_bit():
     rows = random_rows(csv_text.ROWS_AT_A_TIME + 5)
     header, *cells = parse(csv_text.header_line(rows) + b"".join(csv_text.lines([*rows.values()])))

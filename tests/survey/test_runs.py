@@ -85,7 +85,7 @@ def test_the_tiles_table_and_the_record_describe_the_run(undisturbed):
     np.testing.assert_allclose(tiles["seeing"], 0.3 * np.array([2.8, 3, 3.2, 3.4]), rtol=0.15)
     np.testing.assert_allclose(tiles["noise"], np.sqrt(demo.SKY_LEVEL), rtol=0.2)
     np.testing.assert_allclose(tiles["usable_area"], (256 * 0.3 / 60) ** 2, rtol=0.01)
-    assert rows["flux_total"].unit.to_string() == "electron"
+    assert rows["flux_total"].unit == "count"
     assert len(set(rows["id"])) == len(rows) and set(rows["parent_id"]) <= {0, *rows["id"]}
     record = skytree.open(undisturbed.directory).record
     assert record == json.loads(json.dumps(undisturbed.record))

@@ -14,6 +14,7 @@ from skytree import __version__
 from skytree.columns import Column
 from skytree.errors import SkytreeError
 from skytree.flags import Flag
+from skytree.io.units import fits_unit
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -135,7 +136,10 @@ def _describe(columns: Sequence[Column], widths: Mapping[str, int]) -> tuple[fit
     cards = [("XTENSION", "BINTABLE"), ("BITPIX", 8), ("NAXIS", 2), ("NAXIS1", layout.itemsize)]
     cards += [("NAXIS2", 0), ("PCOUNT", 0), ("GCOUNT", 1), ("TFIELDS", len(columns))]
     for number, (column, (form, _)) in enumerate(zip(columns, formats, strict=True), start=1):
-        words = {"TTYPE": column.name, "TFORM": form, "TUNIT": column.unit, "TCOMM": column.meaning}
+        unit, meaning = fits_unit(column.unit), column.meaning
+        if column.unit and not unit:
+            meaning += f" [{column.unit}]"
+        words = {"TTYPE": column.name, "TFORM": form, "TUNIT": unit, "TCOMM": meaning}
         cards += [(f"{key}{number}", printable(text)) for key, text in words.items() if text]
     return fits.Header([*cards, ("LONGSTRN", "OGIP 1.0")]), layout
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy import units
 from distributed.system import MEMORY_LIMIT
 
 from skytree.errors import SkytreeError
@@ -18,6 +17,7 @@ from skytree.io.rows import write_rows
 from skytree.io.source import read_cube
 from skytree.io.spectral import SpectralAxis
 from skytree.io.tile import Tile
+from skytree.io.units import fits_unit
 from skytree.science.cube import extract_cube
 from skytree.science.model import FWHM_PER_SIGMA
 from skytree.survey import rows
@@ -96,7 +96,5 @@ def _notes(job: Job, blank: bool) -> Iterator[str]:
 
 def _product(one: str | None, other: str) -> str:
     """Two units multiplied; empty if either is unknown."""
-    try:
-        return (units.Unit(one) * units.Unit(other)).to_string("fits") if one else ""
-    except ValueError:
-        return ""
+    known = fits_unit(one or "")
+    return fits_unit(f"{known} {fits_unit(other)}") if known else ""
