@@ -152,7 +152,7 @@ def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh 
 
 def _lower_plane(level: np.ndarray, known: np.ndarray) -> np.ndarray:
     """A plane through the fainter cells."""
-    y, x = np.indices(level.shape)
+    y, x = np.mgrid[: level.shape[0], : level.shape[1]]
     terms = np.stack([np.ones(level.shape), x - x[known].mean(), y - y[known].mean()], axis=-1)
     plane = np.full(level.shape, np.median(level[known]))
     for _ in range(4 if known.sum() >= 36 else 0):
