@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
+
+Rows = Mapping[str, np.ndarray]  # a table, as its columns by name
 
 # In place of a unit: the tile's own units, which the TILES table gives.
 FLUX = "flux"

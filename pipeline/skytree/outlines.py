@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from skytree.io.catalog import Rows
+from skytree.columns import Rows
 
 NOT_PRIMARY = "not primary"
 # Told apart with any colour vision, on a dark sky and on a white page.

@@ -66,6 +66,15 @@ def test_astropy_reads_any_flux_unit_without_a_warning(tmp_path, written, read):
     assert (written in fits.getval(tmp_path / "c.fits", "TCOMM1", 1)) == (read is None)
 
 
+def test_a_table_read_back_describes_its_columns(tmp_path):
+    rows = random_rows(3)
+    catalog.write_fits(tmp_path / "c.fits", COLUMNS, [rows], {"name": 5}, COLUMNS, rows)
+    table = catalog.read_table(tmp_path / "c.fits", "CATALOG")
+    assert table["size"].description == "A size"
+    assert table["name"].description == COLUMNS[1].meaning.strip()
+    assert "TCOMM1" not in table.meta
+
+
 def test_csv_reads_back_bit_for_bit():
     rows = random_rows(csv_text.ROWS_AT_A_TIME + 5)
     header, *cells = parse(csv_text.header_line(rows) + b"".join(csv_text.lines([*rows.values()])))

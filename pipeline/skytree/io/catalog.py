@@ -11,15 +11,13 @@ import numpy as np
 from astropy.io import fits
 
 from skytree import __version__
-from skytree.columns import Column
+from skytree.columns import Column, Rows
 from skytree.errors import SkytreeError
 from skytree.flags import Flag
 from skytree.io.units import fits_unit
 
 if TYPE_CHECKING:
     from astropy.table import Table
-
-Rows = Mapping[str, np.ndarray]
 
 CATALOG_FORMAT = 1
 FITS_BLOCK = 2880
@@ -61,10 +59,13 @@ def write_fits(
 
 
 def read_table(path: Path, name: str) -> Table:
-    """The CATALOG or TILES table, with text as `str` and nulls masked."""
+    """The CATALOG or TILES table, with text as `str`, nulls masked and columns described."""
     from astropy.table import Table
 
-    return Table.read(path, hdu=name, character_as_bytes=False, unit_parse_strict="silent")
+    table = Table.read(path, hdu=name, character_as_bytes=False, unit_parse_strict="silent")
+    for number, column in enumerate(table.itercols(), start=1):
+        column.description = table.meta.pop(f"TCOMM{number}", None)
+    return table
 
 
 def require_parquet() -> None:

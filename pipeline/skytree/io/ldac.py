@@ -13,9 +13,10 @@ import numpy as np
 from astropy.io import fits
 
 from skytree import __version__
+from skytree.columns import Rows
 from skytree.flags import Flag
 from skytree.io import fits_file
-from skytree.io.catalog import FITS_BLOCK, Rows
+from skytree.io.catalog import FITS_BLOCK
 from skytree.io.header import CARD_LENGTH
 from skytree.io.tile import Tile
 from skytree.io.wcs_cards import WCS_KEYWORD

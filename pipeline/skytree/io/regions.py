@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from skytree.io.catalog import Rows
+from skytree.columns import Rows
 from skytree.outlines import COLOURS, ellipses, kinds
 
 PREAMBLE = "# Region file format: DS9 version 4.1\nglobal width=1 edit=0 move=0\nimage\n"

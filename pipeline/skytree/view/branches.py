@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 import maxtree_gpu
-from skytree.io.catalog import Rows
+from skytree.columns import Rows
 from skytree.outlines import COLOURS, NOT_PRIMARY, kinds
 from skytree.pixels import Window
 from skytree.science.detect import FLOOR, MIN_CONTRAST

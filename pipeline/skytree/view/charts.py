@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
+from skytree.columns import Rows
 from skytree.flags import Flag
-from skytree.io.catalog import Rows
 from skytree.outlines import COLOURS
 
 CLASSES = ("galaxy", "unknown", "star")  # in the order of drawing

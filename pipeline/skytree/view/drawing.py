@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.lines import Line2D
 
-from skytree.io.catalog import Rows
+from skytree.columns import Rows
 from skytree.outlines import COLOURS, ellipses, kinds
 from skytree.pixels import Window
 from skytree.view.charts import Chart

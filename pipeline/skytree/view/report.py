@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from skytree.columns import TILE_COLUMNS
+from skytree.columns import TILE_COLUMNS, Rows
 from skytree.errors import SkytreeError
-from skytree.io.catalog import Rows
 from skytree.io.catalog_sample import sample_rows
 from skytree.io.rows import read_rows
 from skytree.io.source import open_tile

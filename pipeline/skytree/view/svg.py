@@ -12,7 +12,7 @@ from html import escape
 import numpy as np
 from PIL import Image
 
-from skytree.io.catalog import Rows
+from skytree.columns import Rows
 from skytree.outlines import COLOURS, ellipses, kinds
 from skytree.pixels import Window
 from skytree.view.charts import Chart, Series
