@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-COMPILING = "skytree is compiling its kernels. This happens once, and the result is cached."
+COMPILING = "skytree is compiling kernels that it has not needed before, and will cache them."
 CLEAR_LINE = "\r\x1b[K"
 LOG_SECONDS = 60
 
