@@ -52,7 +52,7 @@ def locus(config: Path, folder: str) -> None:
     g_r, r_i = colours(stars, "mag_total")
     # The principal colour w of Ivezić et al. (2004) runs across the blue part of the locus.
     w = (-0.227 * g_r + 0.567 * r_i + 0.05 - 0.002 * stars["mag_total_r"])[g_r < 1.2]
-    print(f"{len(w)} stars of r < 20 and g - r < 1.2: w = {np.median(w.tolist()):+.3f}", end="")
+    print(f"{len(w)} stars of r < 20 and g - r < 1.2: w = {np.nanmedian(w.tolist()):+.3f}", end="")
     print(f" with a scatter of {scatter(np.array(w)):.3f}")
 
 

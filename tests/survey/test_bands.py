@@ -122,7 +122,10 @@ def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path):
     assert len(w) > 40 and 1.483 * np.nanmedian(abs(w - np.nanmedian(w))) < 0.025
 
 
-def test_forced_photometry_measures_every_position_in_every_band(field, truth, whole, tmp_path):
+def test_forced_photometry_measures_every_position_in_every_band(tmp_path):
+    # With this seed, no third source falls on the planted pair of stars.
+    field = demo_bands.write_bands(tmp_path / "in", seed=1)
+    truth = Table.read(field.with_name("truth.csv"))
     inner = truth[Window(60, 450, 60, 450).holds(truth["x"], truth["y"])]
     galaxy = inner[inner["kind"] == "galaxy"]["flux"].argmax()
     galaxy = inner[inner["kind"] == "galaxy"][galaxy]
@@ -149,7 +152,7 @@ def test_forced_photometry_measures_every_position_in_every_band(field, truth, w
     pulls = values(empty["snr"])
     assert abs(pulls.mean()) < 0.25 and pulls.std() == pytest.approx(1, abs=0.2)
     assert (empty["flux_limit"] >= 3 * empty["fluxerr_psf"]).all() and not empty["source_id"].any()
-    depth = whole.tiles["depth_mag_r"][0] + 2.5 * np.log10(5 / 3)
+    depth = finished.tiles["depth_mag_r"][0] + 2.5 * np.log10(5 / 3)
     assert empty["mag_limit"][empty["band"] == "r"].max() == pytest.approx(depth, abs=0.2)
 
     (far,) = forced[forced["id"] == "far"]
