@@ -23,6 +23,7 @@ SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
 BRIGHTEST_CELLS = 16
+MIN_EVEN_CELLS = 16
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
 # What `_summarise` finds in each cell.
@@ -222,6 +223,12 @@ def _ceiling(cells: np.ndarray, level: float, noise: float) -> float | None:
     return float(highest) if piled_up else None
 
 
+def _is_even(noise: np.ndarray, level: float) -> bool:
+    """Whether cells agree on a noise that is more than rounding, however wild the peaks are."""
+    low, high = np.quantile(noise, [0.25, 0.75])
+    return bool(len(noise) >= MIN_EVEN_CELLS and high < 2 * low and low > 1e-5 * abs(level))
+
+
 def measure_background(source: PixelSource) -> Background | None:
     """None if the tile has no varying pixels to measure."""
     cells = _read_cells(source)
@@ -234,7 +241,7 @@ def measure_background(source: PixelSource) -> Background | None:
     # A simulation may have no noise at all; then float32's own precision stands in for it.
     noise = float(np.median(cells[NOISE][noisy]) * np.sqrt(weight_scale))
     precision = 1e-7 * float((cells[PEAK] - cells[LEVEL])[noisy].max())
-    noiseless = noise < precision
+    noiseless = noise < precision and not _is_even(cells[NOISE][noisy], level)
     noise = 1e3 * precision if noiseless else noise
 
     levels = (cells[LEVEL] - level) / noise

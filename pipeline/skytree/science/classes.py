@@ -35,6 +35,7 @@ LOCUS_REACH, MIN_LOCUS_STARS = 0.5, 12
 MAX_BRANCH_SHARE = 0.5
 BLEND_DOUBT = 0.3
 CROWD_DOUBT = 3.0  # in a cluster's heart, a spread is mostly that of unseen neighbours
+DIFFUSE_SIGMAS = 5.0
 UNDECIDED = 0.3, 0.7
 SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
 
@@ -137,6 +138,13 @@ def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> n
     return spread + np.clip(-(pull @ step) / (step @ step + 1), 0, MAX_BRANCH_SHARE) * difference
 
 
+def _plainly_diffuse(columns: Columns) -> np.ndarray:
+    """Sources whose middles are too faint to give a spread, but which no point can explain."""
+    as_point = columns["flux_psf"] / columns["fluxerr_psf"]
+    diffuse = columns["flags"] & Flag.DIFFUSE > 0
+    return diffuse & (columns["snr"] ** 2 - as_point**2 > DIFFUSE_SIGMAS**2)
+
+
 def classify(columns: Columns, calibration: Calibration) -> Columns:
     """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total."""
     flags, primary, psf = columns["flags"].copy(), columns["is_primary"].copy(), calibration.psf
@@ -151,6 +159,7 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
         error[columns["point_only"]] *= CROWD_DOUBT
         known = np.isfinite(spread + error)
         p_star[known] = star_probability(spread[known], error[known], columns["snr"][known])
+        p_star[_plainly_diffuse(columns)] = 0
         sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
         sharp &= (
             ~columns["point_only"]

@@ -75,6 +75,7 @@ def extract(
     scene = find_sources(
         frame, calibration.psf, calibration.scales, calibration.pair_margin, device
     )
+    scene.drop_strays()
     family = find_family(scene, calibration.field, device)
     columns, labels = _measure_family(scene, family, calibration, apertures)
     columns |= _describe_branches(scene, family, calibration)

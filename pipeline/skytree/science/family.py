@@ -25,7 +25,7 @@ BULGE = 0.03  # the least share of its disc's flux that a bulge has
 UNDER_PATCH, UNDER_POINT = 2.0, 4.0
 UNDER_HALO = 0.5  # beside a bright star
 BRIGHT_STAR, RINGED_STAR = 500.0, 50.0  # peaks, in units of the noise, that show spikes and rings
-SPIKE_REACH = 5.0  # in radii of the star's model
+SPIKE_REACH = 8.0  # in radii of the star's model
 SPIKY, SPIKY_CORE = 6, 0.01  # this many pieces of spike make a star, whatever its core looks like
 CLUSTER = 60  # among stars, a glow with this many sources in its half-light radius is a cluster
 

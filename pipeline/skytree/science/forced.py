@@ -59,7 +59,8 @@ def photometer(
             values += np.bincount(parents[part], np.nan_to_num(values[part]), len(values))
         draw_all(models[part], calibration.psf.optics, 1.0, frame.canvas.residual)
         heads = np.unique(parents[part])
-        of_heads, _ = measure(frame, models[heads], states[heads], calibration, apertures)
+        skies = states["sky"][heads]  # a new fit would take some of the parts' light for sky
+        of_heads, _ = measure(frame, models[heads], states[heads], calibration, apertures, skies)
         for name, values in of_heads.items():
             columns[name][heads] = values
     dark = columns["flux_fixed"] <= 0  # with no light of its own, it has no share of any

@@ -17,6 +17,7 @@ from .samples import Canvas
 BLANK, SATURATED, COSMIC = 1, 2, 4  # the bits of `Frame.defects`
 NONLINEAR = 0.85  # the share of saturation above which a pixel is not trusted
 MAX_HOLE = 128  # the widest gap that is bridged, in pixels
+WILDEST = 1e9  # in units of the noise; no detector has such a range, so it is a fill value
 BRIGHT = 5.0  # in units of the noise
 TOO_SHARP = 0.6  # a cosmic ray's neighbours hold less than this share of what a star's would
 SHARPNESS_SIGMAS = 4.5
@@ -128,7 +129,7 @@ def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
     if background.noise_map is not None:
         weight /= background.noise_map.over(window) ** 2
 
-    defects = (~(np.isfinite(image) & np.isfinite(weight) & (weight > 0))).view(np.uint8)
+    defects = (~((abs(image) < WILDEST) & np.isfinite(weight) & (weight > 0))).view(np.uint8)
     if pixels.saturated is not None:
         defects[pixels.saturated] |= SATURATED
     if detector.saturation is not None and detector.saturation > background.level:

@@ -39,12 +39,16 @@ def measure(
     states: np.ndarray,
     calibration: Calibration,
     apertures: Sequence[float],
+    skies: np.ndarray | None = None,
 ) -> tuple[Columns, np.ndarray]:
-    """The sources' columns, in the tile's units and pixels, and their segments, counted from 1."""
+    """The sources' columns, in the tile's units and pixels, and their segments, counted from 1.
+
+    Sums are taken above `skies`, or else above the sky that is fitted with each source.
+    """
     canvas, optics, count = frame.canvas, calibration.psf.optics, len(models)
     fitted, summed = np.zeros(count, FITTED), np.zeros(count, SUMMED)
     weigh(canvas, models, states, optics, new_problem(), fitted)
-    skies, radii = states["sky"].copy(), np.array(apertures, float)
+    skies, radii = states["sky"].copy() if skies is None else skies, np.array(apertures, float)
     labels = segment(canvas, models, skies, optics)
     circles = np.zeros((count, len(radii), 2))
     sum_up(canvas, frame.defects, labels, models, skies, radii, optics, summed, circles)
@@ -67,7 +71,9 @@ def measure(
     for number, radius in enumerate(radii, start=1):
         columns[f"apcor{number}"] = 1 / _psf_share(models, radius, calibration)
     # A source with no good pixel under it has no flux, rather than that of its first guess.
-    seen = np.where(summed["auto_variance"] > 0, calibration.detector.unit, np.nan)
+    # A saturated star's is fitted to its wings, beyond the aperture.
+    visible = (summed["auto_variance"] > 0) | (states["hole"] > 0)
+    seen = np.where(visible, calibration.detector.unit, np.nan)
     for kind, (flux, error) in fluxes.items():
         columns[f"flux_{kind}"], columns[f"fluxerr_{kind}"] = flux * seen, error * seen
     return columns, labels
@@ -106,8 +112,9 @@ def _summed_fluxes(
     inverse_gain: float,
     calibration: Calibration,
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    seen = np.where(summed["area"] > 0, 1, np.nan)  # a brighter neighbour may own every pixel
     sums = {
-        "iso": (summed["iso"], summed["iso_variance"], summed["area"]),
+        "iso": (seen * summed["iso"], summed["iso_variance"], summed["area"]),
         "auto": (summed["auto"], summed["auto_variance"], np.pi * summed["kron_radius"] ** 2),
         "petro": (
             summed["petro"],

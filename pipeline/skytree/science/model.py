@@ -25,7 +25,7 @@ PRECISION_XX, PRECISION_XY, PRECISION_YY, HEIGHT, MAJOR_VARIANCE = range(6, 11)
 MIXTURE_SHAPE = (24, 11)
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
-MERGE_RATIO = 2.5  # Gaussians whose variances are this close merge; it costs under 1% of the peak
+MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the peak by up to 6%
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise
 LEAST_DRAWN = 3.2  # half-light radii, which hold most of the light of even the faintest model

@@ -121,12 +121,7 @@ class Scene:
 
     def prune(self, min_snr: float, since_look: int) -> None:
         """Drop the sources that the fit does not need."""
-        height, width = self.frame.window.shape
-        x, y = self.points.T
-        inside = (abs(x - (width - 1) / 2) < width / 2 + 2) & (
-            abs(y - (height - 1) / 2) < height / 2 + 2
-        )
-        self._drop(~(inside & (self.states["snr"] >= min_snr)))
+        self._drop(self._strays() | ~(self.states["snr"] >= min_snr))
 
         redundant, taken = np.zeros(len(self), bool), np.zeros(len(self), bool)
         for guest, host in zip(*self._overlaps(), strict=True):
@@ -137,6 +132,10 @@ class Scene:
             if gain < min_snr**2:
                 redundant[guest] = taken[guest] = taken[host] = True
         self._drop(redundant)
+
+    def drop_strays(self) -> None:
+        """Drop the sources whose fits have left the frame."""
+        self._drop(self._strays())
 
     def unpair(self, margin: float, since_look: int) -> None:
         """Uncover the fainter source of each close pair that has been fitted as one galaxy."""
@@ -169,6 +168,10 @@ class Scene:
                 draw(models[i], self.optics, -1.0, self.canvas.residual)
                 states["pedestal"][i] = states["sky"][i] = 0
             fit.refit(self.canvas, models[i], states[i], self.optics, self.problem)
+
+    def _strays(self) -> np.ndarray:
+        size = np.array(self.frame.window.shape[::-1])
+        return ~(abs(self.points - (size - 1) / 2) < size / 2 + 2).all(axis=1)
 
     def _overlaps(self) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of a doubtful source and a stronger one whose cores touch, weakest first."""

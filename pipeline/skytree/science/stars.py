@@ -28,6 +28,7 @@ SEQUENCE_WIDTH = 0.07  # half its width in log size, which allows for a drift of
 SAME_SHAPE = 0.15  # in ellipticity
 MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
+GAP_SIGMAS = 3.0
 MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
@@ -123,9 +124,12 @@ def _sequence(cores: np.ndarray) -> float | None:
         inside, nearby = alike.sum(axis=1), (abs(offsets) < 7).sum(axis=1)
         # A galaxy has about one chance in twenty of matching another in both size and shape.
         chance = bdtrc(inside - 2, nearby - 1, 1 / 20) * count
+        # Compact galaxies may outnumber the stars at every brightness, but a gap lies between them.
+        on_it, above = ((abs(offsets - step) < 0.5).sum(axis=1) for step in (0, 1))
+        apart = on_it - above > GAP_SIGMAS * np.sqrt(on_it + above)
         tight = (
             (inside >= MIN_STARS)
-            & (inside > nearby / 4)
+            & ((inside > nearby / 4) | apart)
             & ((offsets < -1.5).sum(axis=1) < inside / 2)
         )
         score = np.where(tight, chance, 1.0)
