@@ -1,0 +1,29 @@
+"""`p_star` is a probability, whatever the mix of stars and galaxies."""
+
+import numpy as np
+import pytest
+
+from sky_samples import STAR_NOISE, Observation, add_galaxy, add_stars, lattice, noise, sersic
+
+SHAPE = (768, 768)
+
+
+@pytest.mark.parametrize("star_share", [0.85, 0.15], ids=["star field", "galaxy field"])
+def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share):
+    rng, image, (x, y) = np.random.default_rng(0), noise(SHAPE), lattice(SHAPE, 26)
+    is_star = rng.random(len(x)) < star_share
+    flux = 6 * STAR_NOISE * rng.uniform(0.01, 1, len(x)) ** -1.0
+    add_stars(image, x[is_star], y[is_star], flux[is_star])
+    for i in np.flatnonzero(~is_star):
+        radius, tilt = 1.5 * rng.lognormal(0, 0.35), (rng.uniform(0.4, 1), rng.uniform(0, 180))
+        add_galaxy(image, x[i], y[i], sersic(1, radius, 1.3 * flux[i], *tilt), half=15)
+    found, rows = Observation(image).match(x, y, radius=2)
+    p_star, is_star = np.array(rows["p_star"]), is_star[found]
+
+    assert found.mean() > 0.9
+    gaps = np.bincount(np.digitize(p_star, [0.1, 0.3, 0.7, 0.9]), p_star - is_star)
+    assert abs(gaps).sum() / len(rows) < 0.06
+    assert is_star[rows["class"] == "star"].mean() > 0.85
+    assert is_star[rows["class"] == "galaxy"].mean() < 0.15
+    assert ((p_star > 0.5) == is_star)[rows["snr"] > 30].mean() > 0.97
+    assert (rows["class"][rows["snr"] < 10] == "unknown").any()
