@@ -71,6 +71,16 @@ def test_a_starless_field_says_so_and_makes_no_galaxy_a_star(starless):
     assert set(seen.rows["class"]) == {"unknown"} and (seen.rows["flags"] & Flag.NO_STARS).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_barely_resolved_galaxies_are_not_taken_for_the_stars(seed):
+    rng, image = np.random.default_rng(seed), noise(SHAPE, seed)
+    for x, y in lattice(SHAPE, 26).T:
+        radius, flux = 1.5 * rng.lognormal(0, 0.35), 50 / rng.uniform(0.01, 1)
+        tilt = rng.uniform(0.4, 1), rng.uniform(0, 180)
+        add_galaxy(image, x, y, sersic(1, radius, flux, *tilt), half=15)
+    assert not calibrate(image).psf.trusted
+
+
 @pytest.mark.parametrize(
     "given", [{"fwhm": FWHM}, {"psf_image": add_stars(np.zeros((31, 31)), 15, 15, 7e3)}]
 )

@@ -29,6 +29,8 @@ SAME_SHAPE = 0.15  # in ellipticity
 MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
+MAX_SCATTER = 0.03  # of stars about their drift, in log size and in each ellipticity
+WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
 MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
@@ -215,16 +217,32 @@ def _usual(radius: Any) -> Any:
     return (1 + radius**2 / 4.6) ** -3.0
 
 
+def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) -> bool:
+    """Barely resolved galaxies crowd in size too, but unlike stars no two have the same shape."""
+    brighter = stars[: len(stars) // 2]
+    if len(brighter) < STARS_PER_TERM or FWHM_PER_SIGMA * math.exp(drift[0, 0]) < WELL_SAMPLED:
+        return False
+    expected = position_terms(brighter[:, X], brighter[:, Y], shape) @ drift
+    scatter = 1.5 * np.median(abs(brighter[:, LOG_SIGMA : E2 + 1] - expected), axis=0)
+    return bool((scatter > math.hypot(MAX_SCATTER, 1.5 / np.median(_snr(brighter)))).all())
+
+
+def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
+    smallest = np.quantile(cores[:, LOG_SIGMA], 0.05) if len(cores) else None
+    fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
+    return psf_of_width(max(fwhm, MIN_FWHM), shape, trusted=False)
+
+
 def measure_psf(frames: Sequence[Frame], shape: tuple[int, int], device: Any) -> Psf:
     """The PSF of the tile that these frames sample; without stars, a guess that is not trusted."""
     cores = _candidates(frames, device)
     log_sigma = _sequence(cores)
     if log_sigma is None:
-        smallest = np.quantile(cores[:, LOG_SIGMA], 0.05) if len(cores) else None
-        fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
-        return psf_of_width(max(fwhm, MIN_FWHM), shape, trusted=False)
+        return _guess(cores, shape)
     share = float(np.mean(cores[:, LOG_SIGMA] < log_sigma + 3 * SEQUENCE_WIDTH))
     drift, stars = _follow_drift(cores, log_sigma, shape)
+    if _are_galaxies(stars, drift, shape):
+        return _guess(cores, shape)
     sky_ring = (1 + SKY_RING) / 2 * PROFILE_REACH
     shares, variances = fit_profile(*_stack(frames, stars), sky_ring=sky_ring)
     return Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)
