@@ -10,12 +10,13 @@ from sky_samples import (
     add_galaxy,
     add_stars,
     as_pixels,
+    calibrate,
     lattice,
     noise,
     sersic,
     starry,
 )
-from skytree.pixels import Pixels
+from skytree.pixels import Pixels, Window
 
 SHAPE = (512, 512)
 ZONES = np.s_[:, :100], np.s_[:280, 220:], np.s_[420:, 370:]  # well within three depths
@@ -90,3 +91,18 @@ def test_the_depth_is_the_flux_of_a_star_at_five_sigma():
     summary = Observation(3 * noise(SHAPE), fwhm=FWHM).calibration.summary
     star = add_stars(np.zeros((61, 61)), 30, 30, 1)
     assert summary["depth"] == pytest.approx(5 * 3 / np.linalg.norm(star), rel=0.04)
+
+
+def test_a_steep_sky_is_followed_to_the_edge_of_a_cut_cell():
+    y, x = np.mgrid[:400, :400]
+    sky = 1000.0 + 20 * x + 5 * y
+    pixels = np.random.default_rng(0).poisson(sky)
+    background = calibrate(pixels).detector.background
+    found = background.level + background.noise * background.sky_over(Window.whole(sky.shape))
+    assert np.max(abs(found - sky) / np.sqrt(sky)) < 0.5
+
+
+@pytest.mark.parametrize(("counts", "noted"), [(0.2, True), (20, False)])
+def test_a_tile_starved_of_photons_says_so(counts, noted):
+    pixels = np.random.default_rng(0).poisson(counts, (256, 256))
+    assert any("not Gaussian" in note for note in calibrate(pixels).notes) == noted

@@ -88,3 +88,12 @@ def test_sources_that_an_edge_cuts_are_flagged_and_keep_their_flux():
     stars = Observation(add_stars(starry(), x, y, 2000)).at(x, y, radius=0.2)
     assert (stars["flags"] & Flag.EDGE > 0).tolist() == [True, True, False, False]
     np.testing.assert_allclose(stars["flux_total"], 2000, rtol=0.04)
+
+
+def test_a_star_whose_saturated_core_was_patched_over_is_one_star():
+    image = add_stars(starry(SHAPE), MIDDLE + 0.3, MIDDLE - 0.2, 2e6)
+    core = image > 2000
+    image[core] = 2000 * np.random.default_rng(0).uniform(1, 1.6, core.sum())
+    (star,) = Observation(image).near(MIDDLE, MIDDLE, 20)
+    assert star["class"] == "star" and star["flags"] & Flag.SATURATED
+    assert np.hypot(star["x"] - MIDDLE, star["y"] - MIDDLE) < 1

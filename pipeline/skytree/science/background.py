@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -22,7 +22,7 @@ FAINTEST_SKY = 10.0  # in units of its own noise, as if it were a hundred electr
 SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
-BRIGHTEST_CELLS = 16
+BRIGHTEST_CELLS = 64
 MIN_EVEN_CELLS = 16
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
@@ -51,6 +51,11 @@ class Background:
     @property
     def usable_pixels(self) -> int:
         return int(self.good_pixels.sum())
+
+    def sky_over(self, window: Window) -> np.ndarray:
+        """The sky at each pixel, its slope carried on past the outermost cells' centres."""
+        wider = Mesh(np.pad(self.sky.values, 1, "reflect", reflect_type="odd"), CELL)
+        return wider.over(Window(*(end + CELL for end in astuple(window))))
 
     def good_pixels_in(self, window: Window) -> int:
         rows, columns = (slice(part.start // CELL, -(-part.stop // CELL)) for part in window.slices)
@@ -209,8 +214,8 @@ def _large_sources(lit: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...
 
 
 def _brightest_cells(peaks: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...]:
-    summits = np.flatnonzero((peaks == ndimage.maximum_filter(peaks, 3)) & np.isfinite(peaks))
-    highest = summits[np.argsort(-peaks.flat[summits], stable=True)[:BRIGHTEST_CELLS]]
+    highest = np.argsort(-peaks, axis=None, stable=True)[:BRIGHTEST_CELLS]
+    highest = highest[np.isfinite(peaks.flat[highest])]
     corners = CELL * np.column_stack(np.unravel_index(highest, peaks.shape))
     whole = Window.whole(shape)
     return tuple(Window(y, y + CELL, x, x + CELL).cut_to(whole) for y, x in corners.tolist())
@@ -245,7 +250,8 @@ def measure_background(source: PixelSource) -> Background | None:
     noise = 1e3 * precision if noiseless else noise
 
     levels = (cells[LEVEL] - level) / noise
-    sky, lit = _sky(levels, known)
+    full = cells[GOOD] >= 0.9 * cells[GOOD].max()  # on a slope, a cut cell's level is off centre
+    sky, lit = _sky(levels, full if full.sum() > known.sum() / 2 else known)
     relative = cells[NOISE] * np.sqrt(weight_scale) / noise
     noise_map = None if noiseless else _noise_map(relative, noisy, levels - sky)
     bright = noisy & (cells[PEAK] - cells[LEVEL] > 30 * noise)

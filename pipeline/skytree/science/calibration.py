@@ -127,6 +127,11 @@ def _pair_margin(scenes: list[Scene], psf: Psf) -> float:
     return float(np.clip(-2 * math.log(odds) - 7, 1, 10))
 
 
+def _starved_of_photons(data: np.ndarray) -> bool:
+    values = data[np.isfinite(data)]
+    return bool(len(values) and np.mean(values == values.min()) > 0.5)
+
+
 def _empty(shape: tuple[int, int]) -> Calibration:
     nothing = Background(
         0.0, Mesh(np.zeros((1, 1)), MAX_CELL), 1.0, None, 1.0, False, None, np.zeros((1, 1)), ()
@@ -165,6 +170,8 @@ def calibrate(
     detector = _rescaled(detector, rough_noise(probe, Scale(ROUGH_FWHM), device))
 
     notes = []
+    if _starved_of_photons(source.read(probe[0].window).data):
+        notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
     if psf_image is not None:
         psf = psf_of_image(psf_image, source.shape)
     elif fwhm is not None:
@@ -180,10 +187,12 @@ def calibrate(
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
     if gain is None and not background.weights_hold_photons:
-        notes.append("no gain is known, so errors leave out the sources' own photons; set gain")
-    if saturation is None and psf.stars:
-        detector = replace(detector, saturation=patched_level(source, background, psf.fwhm))
+        notes.append(
+            "no gain is known, so errors leave out the sources' own photons; set input.gain"
+        )
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.fwhm
+    if saturation is None and psf.stars:
+        detector = replace(detector, patched=patched_level(source, background, sharpest))
     detector = replace(
         detector, gain=None if background.weights_hold_photons else gain, sharpest=sharpest
     )

@@ -45,7 +45,7 @@ class Extraction:
             return self._frame.defects[inner] | np.uint8(BRIGHT_STAR) * stars
         if name == "sky":
             background = calibration.detector.background
-            return background.level + background.noise * background.sky.over(self._core)
+            return background.level + background.noise * background.sky_over(self._core)
         weight = np.where(canvas.weight[inner] > 0, canvas.weight[inner], np.nan)
         if name == "noise":
             return unit / np.sqrt(weight)
@@ -94,7 +94,7 @@ def _measure_family(
 ) -> tuple[Columns, np.ndarray]:
     """Measure the parts, then the primary sources with their parts' light given back."""
     part, models, states = family.parent >= 0, scene.models, scene.states
-    centres = scene.centres
+    centres = scene.centres + np.array([scene.frame.window.x0, scene.frame.window.y0])
     of_parts, _ = measure(scene.frame, models[part], states[part], calibration, apertures)
     scene.give_back(family.parent)
     of_wholes, labels = measure(scene.frame, models[~part], states[~part], calibration, apertures)

@@ -25,6 +25,7 @@ BULGE = 0.03  # the least share of its disc's flux that a bulge has
 UNDER_PATCH, UNDER_POINT = 2.0, 4.0
 UNDER_HALO = 0.5  # beside a bright star
 BRIGHT_STAR, RINGED_STAR = 500.0, 50.0  # peaks, in units of the noise, that show spikes and rings
+SATURATED_RANK = 10.0  # the fit to a saturated star's wings may leave much of its light to others
 SPIKE_REACH = 8.0  # in radii of the star's model
 SPIKY, SPIKY_CORE = 6, 0.01  # this many pieces of spike make a star, whatever its core looks like
 CLUSTER = 60  # among stars, a glow with this many sources in its half-light radius is a cluster
@@ -55,11 +56,11 @@ class _Kin:
 
     def __init__(self, scene: Scene) -> None:
         models, fwhm = scene.models, scene.psf.fwhm
-        self.scene, self.points, self.flux = scene, scene.points, models[:, FLUX]
+        self.scene, self.points, self.flux = scene, scene.centres, models[:, FLUX]
         self.tree, self.radii, self.large = KDTree(self.points), core_radii(models), is_large(scene)
         self.saturated = scene.states["hole"] > 0
         self.starlike = models[:, EXTENDED] * np.exp(models[:, LOG_RADIUS]) < STARLIKE * fwhm
-        self.rank = self.flux / self.radii
+        self.rank = self.flux / self.radii * np.where(self.saturated, SATURATED_RANK, 1)
         self.hosts = find_hosts(models, self.rank, scene.optics)
         self.bright = self.saturated | (self.hosts.peak > BRIGHT_STAR)
         self.parent = np.full(len(scene), -1)
@@ -100,7 +101,8 @@ class _Kin:
             if self.starlike[star]:
                 halo = ~self.starlike[near] & (gap < self.radii[near] + hosts.reach[star])
                 part[halo] |= in_halo(scene, star, near[halo], self.radii[near[halo]])
-                self.parent[near[part | (gap < rim)]] = star
+                slight = self.flux[near] < MAX_KNOT_SHARE * self.flux[star]
+                self.parent[near[part | (gap < np.where(slight, rim, RIM * hole))]] = star
 
     def adopt_knots(self, field: Field) -> None:
         parent = self.parent

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from maxtree_gpu.jit import inline, kernel
 
@@ -16,6 +17,8 @@ from .samples import Canvas
 
 BLANK, SATURATED, COSMIC = 1, 2, 4  # the bits of `Frame.defects`
 NONLINEAR = 0.85  # the share of saturation above which a pixel is not trusted
+PATCH_EDGE = 0.2  # a patched core reaches down to this share of its peak
+PATCH_AREA = 5.0  # and covers this many squares of the sharpest width; a star covers about two
 MAX_HOLE = 128  # the widest gap that is bridged, in pixels
 WILDEST = 1e9  # in units of the noise; no detector has such a range, so it is a fill value
 BRIGHT = 5.0  # in units of the noise
@@ -31,6 +34,7 @@ class Detector:
 
     unit: the noise that white pixels would need to match the tile's at the scale of the PSF.
     gain: electrons per image unit.
+    patched: the peak of a star whose saturated core was patched over, if the tile has any.
     sharpest: the least FWHM, in pixels, that light from the sky can have.
     """
 
@@ -40,6 +44,7 @@ class Detector:
     saturation: float | None
     sharpest: float | None
     leftover: float = LEAST_LEFTOVER
+    patched: float | None = None
 
 
 @dataclass(frozen=True)
@@ -120,7 +125,7 @@ def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
         image = np.subtract(pixels.data, background.level)
         image /= background.noise
         image = image.astype(np.float32, copy=False)
-        image -= background.sky.over(window)
+        image -= background.sky_over(window)
         image *= background.noise / detector.unit
         if pixels.weight is None:
             weight = np.ones(window.shape, np.float32)
@@ -135,6 +140,11 @@ def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
     if detector.saturation is not None and detector.saturation > background.level:
         limit = background.level + NONLINEAR * (detector.saturation - background.level)
         defects[pixels.data >= limit] |= SATURATED
+    if detector.patched is not None and detector.sharpest is not None:
+        peak = (detector.patched - background.level) / detector.unit
+        islands, _ = ndimage.label(image > PATCH_EDGE * peak)
+        wide = np.bincount(islands.ravel()) > PATCH_AREA * detector.sharpest**2
+        defects[np.isin(islands, islands[(image > NONLINEAR * peak) & wide[islands]])] |= SATURATED
     if detector.sharpest is not None:
         weight[defects > 0] = 0
         falloff = math.exp(-0.5 * (FWHM_PER_SIGMA / detector.sharpest) ** 2)

@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import ndtri
 
 import maxtree_gpu
 
 from .detect import branches_of
-from .frame import LEAST_LEFTOVER, Frame
+from .frame import LEAST_LEFTOVER, SATURATED, Frame
 from .model import FWHM_PER_SIGMA
 from .significance import Pyramid, Scale, View
 
@@ -80,7 +81,10 @@ def measure_leftover(frames: Sequence[Frame], scale: Scale) -> float:
     for frame in frames:
         image, residual, weight, inverse_gain, _ = frame.canvas
         pedestal = Pyramid(frame.canvas).pedestal(scale)
-        y, x = np.nonzero((image - residual > BRIGHT_LIGHT) & (weight > 0))
+        lit = (image - residual > BRIGHT_LIGHT) & (weight > 0)
+        if (saturated := frame.defects & SATURATED > 0).any():  # its halo would outvote the rest
+            lit &= ~ndimage.maximum_filter(saturated, round(2 * PATCH * scale.fwhm))
+        y, x = np.nonzero(lit)
         light, sky = (
             image[y, x] - residual[y, x],
             pedestal.level.at(x, y) + pedestal.relief.at(x, y),
@@ -106,7 +110,9 @@ def _quiet_pixels(frame: Frame, step: int) -> np.ndarray:
 def sky_offset(frames: Sequence[Frame]) -> float:
     """The level that is left between the models: in a crowd, their wings had passed for sky."""
     values = np.concatenate([f.canvas.residual[::2, ::2][_quiet_pixels(f, 2)] for f in frames])
-    return float(np.median(values)) if len(values) > MIN_SKY_PIXELS else 0.0
+    if len(values) < MIN_SKY_PIXELS:
+        return 0.0
+    return float(values[abs(values - values.mean()) <= 4 * values.std()].mean())
 
 
 def _spreads(values: np.ndarray) -> np.ndarray:

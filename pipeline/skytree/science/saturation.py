@@ -8,33 +8,35 @@ from scipy.spatial import KDTree
 
 from ..pixels import PixelSource
 from .background import Background
-from .frame import MAX_HOLE, SATURATED
+from .frame import MAX_HOLE, PATCH_AREA, PATCH_EDGE, SATURATED
 
 # Another saturated star on the same trail has wings of its own, and so a deep saddle.
 OWN_CONTRAST, OWN_PEAK = 0.7, 0.1
 RIM = 2.2  # in core radii: within this and a PSF width, light is the saturated star's
 # A star whose saturated core was patched over is very bright, too wide, and steep-sided.
-PATCHED_PEAK, PATCHED_AREA, PATCHED_SKIRT = 1000.0, 6.0, 2.6
-PATCHED_LEVEL = 0.22  # of its peak: where saturation is then taken to set in
+PATCHED_PEAK, PATCHED_SKIRT = 1000.0, 2.8
 
 
 def patched_level(source: PixelSource, background: Background, fwhm: float) -> float | None:
-    """Where stars saturate, as told by the shape of the brightest, if no header or mask says."""
+    """The lowest peak among the brightest stars whose saturated cores were patched over."""
     levels = []
     for cell in background.brightest_cells:
         window = cell.grown(MAX_HOLE // 2, source.shape)
         light = np.nan_to_num(source.read(window).data - background.level)
         peak = light[cell.within(window).slices].max()
-        top, skirt = (_area_above(light, share * peak, light == peak) for share in (0.2, 0.05))
-        wide = top > PATCHED_AREA * np.pi / 4 * fwhm**2
-        if peak > PATCHED_PEAK * background.noise and wide and skirt < PATCHED_SKIRT * top:
-            levels.append(background.level + PATCHED_LEVEL * float(peak))
+        if peak > PATCHED_PEAK * background.noise:
+            top, skirt = (
+                _island(light, s * peak, light == peak) for s in (PATCH_EDGE, PATCH_EDGE / 4)
+            )
+            wide, steep = len(top) > PATCH_AREA * fwhm**2, len(skirt) < PATCHED_SKIRT * len(top)
+            if wide and steep and top.max() == peak:
+                levels.append(background.level + float(peak))
     return min(levels, default=None)
 
 
-def _area_above(light: np.ndarray, level: float, seed: np.ndarray) -> int:
+def _island(light: np.ndarray, level: float, seed: np.ndarray) -> np.ndarray:
     labels, _ = ndimage.label(light >= level)
-    return int(np.sum(labels == labels[seed][0]))
+    return light[labels == labels[seed][0]]
 
 
 def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.ndarray:

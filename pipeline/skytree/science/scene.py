@@ -59,11 +59,14 @@ class Scene:
 
     @property
     def centres(self) -> np.ndarray:
-        """In the tile's pixels. A fit to a lopsided halo may stray from its saturated core."""
-        cores, holes = np.column_stack([self.peaks["x"], self.peaks["y"]]), self.states["hole"]
-        strayed = (holes > 0) & (np.hypot(*(self.points - cores).T) > 1 + holes / 5)
-        window = self.frame.window
-        return np.where(strayed[:, None], cores, self.points) + np.array([window.x0, window.y0])
+        return self.centre_of(slice(None))
+
+    def centre_of(self, index: int | slice) -> np.ndarray:
+        """The model's centre, unless a lopsided halo has pulled that off a saturated core."""
+        point, hole = self.models[index][..., [X, Y]], self.states["hole"][index, None]
+        core = np.stack([self.peaks["x"][index], self.peaks["y"][index]], axis=-1)
+        strayed = np.linalg.norm(point - core, axis=-1, keepdims=True) > 1 + hole / 5
+        return np.where(strayed & (hole > 0), core, point)
 
     def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal, crowds: Mesh) -> None:
         """Start a model at each peak, as large as its branch says."""

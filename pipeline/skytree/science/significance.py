@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 import maxtree_gpu
 from maxtree_gpu.jit import kernel
@@ -23,7 +24,8 @@ FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
 MAX_FILTER_FWHM = 48.0  # pixels; anything wider is told from the sky by its core
 MIN_SAMPLING = 2.4  # binned pixels across a filter's FWHM
 MAX_CELL = 64  # of any grid here; windows start on multiples of it, so that their grids agree
-RELIEF_SIGMAS = 2.5
+SMOOTHED_CELL = 32  # a level on cells this small is noisy enough to move a faint source's peak
+RELIEF_SIGMAS = 3.0
 MEDIAN_NOISE = 1.4 / 5  # of `running_median`, relative to that of one cell
 
 
@@ -116,6 +118,8 @@ class Pyramid:
         while cell < min(4 * scale.cell, MAX_CELL):
             broad, cell = halve(*broad), 2 * cell
         level = running_median(*broad)
+        if cell <= SMOOTHED_CELL:
+            level = ndimage.uniform_filter(level, 3, mode="mirror")
         relief = fine - Mesh(level, cell // scale.cell).over(Window.whole(fine.shape))
         noise = RELIEF_SIGMAS * MEDIAN_NOISE * scale.noise / np.sqrt(weight + np.float32(1e-9))
         # Far from zero the relief is taken whole, or what is left of it would be found as sources.
