@@ -111,17 +111,14 @@ def _drop_heaviest_of_squares(backend: Backend, across: Array, down: Array) -> N
 def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
     """Leave out the nodes with one child: they add an edge to a zone, and no pixel."""
     xp, parent = backend.xp, compact.parent
-    children = xp.zeros(len(parent) + 1, np.int64)
-    backend.reduce_at(children, parent + 1, xp.ones(len(parent), np.int64), "sum")
-    is_zone = children[1:] != 1
-    zones = xp.flatnonzero(is_zone)
-
-    none = xp.full(1, -1, np.int32)  # at the end of a table, so that -1 looks up -1
-    number = xp.concatenate([xp.cumsum(is_zone, dtype=np.int32) - 1, none])
-    nearest = xp.concatenate([backend.hierarchy(parent).nearest(is_zone), none])
-    keys = grid.keys.reshape(-1).take(compact.representative[zones])
+    is_zone = xp.bincount(parent + 1, minlength=len(parent) + 1)[1:] != 1
+    number = xp.full(len(parent) + 1, -1, np.int32)  # the last is for the root's parent, -1
+    xp.cumsum(is_zone, dtype=np.int32, out=number[:-1])
+    number[:-1] -= 1
+    zones, skipped = xp.flatnonzero(is_zone), xp.flatnonzero(~is_zone)
+    number[skipped] = number[backend.hierarchy(parent).nearest(is_zone)[skipped]]
     return Form(
-        parent=number.take(nearest.take(parent[zones])),
-        level=grid.decode(keys),
+        parent=number.take(parent.take(zones)),
+        level=grid.decode(grid.keys.reshape(-1).take(compact.representative.take(zones))),
         node_of_pixel=number.take(compact.node_of_pixel[::2, ::2]),
     )

@@ -45,8 +45,8 @@ def encode(backend: Backend, image: Array, floor: float | None = None) -> Encode
 
 def encode_reversed(backend: Backend, image: Array) -> Encoded:
     """Keys that fall as the pixels rise. NaN keeps key 0, so it stays at the root."""
-    keys, decode = encode(backend, _reversed(backend, image))
-    return Encoded(keys, lambda keys: _reversed(backend, decode(keys)))
+    keys, decode = encode(backend, _reversed(image))
+    return Encoded(keys, lambda keys: _reversed(decode(keys)))
 
 
 def rank(backend: Backend, image: Array, floor: float | None = None) -> tuple[Array, Array]:
@@ -84,14 +84,17 @@ def _encode_floats(backend: Backend, image: Array, floor: float | None) -> Encod
         floor_key = int(~bits if bits > SIGN else bits | SIGN)
 
     def decode(keys: Array) -> Array:
-        keys = keys + np.uint32(floor_key)
-        bits = backend.xp.where(keys >= SIGN, keys ^ SIGN, ~keys)
+        bits = keys + np.uint32(floor_key)
+        flips = bits >> np.uint32(31)  # in place from here on, as fresh pages cost the most
+        flips -= np.uint32(1)
+        flips |= SIGN  # the sign alone for a positive value, and every bit for a negative one
+        bits ^= flips
         return bits.view(np.float32).astype(dtype, copy=False)
 
     return Encoded(backend.float_keys(image.astype(np.float32, copy=False), floor_key), decode)
 
 
-def _reversed(backend: Backend, image: Array) -> Array:
+def _reversed(image: Array) -> Array:
     """An exact map that reverses the order and is its own inverse."""
     if image.dtype.kind != "f":
         return ~image
@@ -99,4 +102,6 @@ def _reversed(backend: Backend, image: Array) -> Array:
         return 0 - image
     # On the bits, because CuPy's float32 arithmetic flushes denormals to zero.
     bits = image.view(np.uint32)
-    return backend.xp.where(bits == 0, bits, bits ^ SIGN).view(np.float32)
+    flipped = bits ^ SIGN
+    flipped *= bits != 0
+    return flipped.view(np.float32)

@@ -20,7 +20,7 @@ import numpy as np
 from maxtree_gpu.jit import inline, kernel
 
 ITSELF = 31  # the slot that no neighbour takes: its offset is 0
-RUN = 1024  # pixels per pass: their keys and masks stay in the L1 cache
+RUN = 2048  # pixels per pass: their keys and masks stay in the L1 cache
 
 Step = tuple[int, ...]
 
@@ -98,9 +98,9 @@ def _find_edges(
         own, kept = keys[start:stop], edges[start:stop]
         for i in range(len(own)):
             higher[i] = 0
-        for slot in range(len(offsets)):
-            others, bit = keys[start + offsets[slot] :], np.uint32(1 << slot)
-            _mark_higher(own, others, offsets[slot] < 0, bit, higher)
+        for slot in range(0, len(offsets), 2):  # every step has its opposite, so they come in twos
+            first, second = keys[start + offsets[slot] :], keys[start + offsets[slot + 1] :]
+            _mark_higher(own, first, second, offsets[slot:], np.uint32(1 << slot), higher)
         for i in range(len(kept)):
             kept[i] = higher[i] & wanted
         for rule in range(len(rules)):
@@ -110,10 +110,19 @@ def _find_edges(
 
 @inline
 def _mark_higher(
-    own: np.ndarray, others: np.ndarray, wins_ties: bool, bit: np.uint32, higher: np.ndarray
+    own: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    offsets: np.ndarray,
+    bit: np.uint32,
+    higher: np.ndarray,
 ) -> None:
+    """Set the bits of two slots, in one pass. An earlier pixel wins a tie."""
+    ties, none = (np.uint32(offsets[0] < 0), np.uint32(offsets[1] < 0)), np.uint32(0)
     for i in range(len(own)):
-        higher[i] |= bit if others[i] > np.uint32(own[i] - wins_ties) else np.uint32(0)
+        marks = bit if first[i] > np.uint32(own[i] - ties[0]) else none
+        marks |= np.uint32(bit << 1) if second[i] > np.uint32(own[i] - ties[1]) else none
+        higher[i] |= marks
 
 
 @inline
