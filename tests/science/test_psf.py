@@ -1,5 +1,6 @@
 """The PSF: measured on stars, given by the user, or honestly unknown."""
 
+import galsim
 import numpy as np
 import pytest
 
@@ -104,3 +105,16 @@ def test_an_elongated_psf_image_keeps_its_shape():
 def test_a_psf_image_without_a_peak_is_refused():
     with pytest.raises(SkytreeError, match=r"psf\.image"):
         calibrate(noise((64, 64)), psf_image=np.pad([[1.0]], 7))
+
+
+def test_a_psf_with_diffraction_rings_keeps_their_light():
+    image = noise((400, 400))
+    x, y = lattice(image.shape, 50)
+    airy = galsim.Airy(lam_over_diam=2.2, obscuration=0.3, flux=3000)
+    for x0, y0 in zip(x, y, strict=True):
+        stamp = galsim.ImageD(400, 400, scale=1, xmin=0, ymin=0)
+        box = stamp[galsim.BoundsI(int(x0) - 22, int(x0) + 22, int(y0) - 22, int(y0) + 22)]
+        airy.drawImage(box, center=galsim.PositionD(x0, y0))
+        image += stamp.array
+    seen = Observation(image)
+    assert np.median(seen.at(x, y)["flux_total"]) == pytest.approx(3000, rel=0.08)

@@ -180,6 +180,11 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
         f"{prefix}_total": np.where(as_point, columns[f"{prefix}_psf"], columns[f"{prefix}_total"])
         for prefix in ("flux", "fluxerr")
     }
+    # Where the class is in doubt, so is the choice between the two fluxes.
+    doubt = np.nan_to_num(
+        np.sqrt(p_star * (1 - p_star)) * (columns["flux_total"] - columns["flux_psf"])
+    )
+    totals["fluxerr_total"] = np.hypot(totals["fluxerr_total"], doubt)
     return (
         columns | totals | {"flags": flags, "is_primary": primary, "p_star": p_star, "class": kinds}
     )

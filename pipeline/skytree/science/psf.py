@@ -18,6 +18,7 @@ FIRST_VARIANCES = np.array([0.55, 1.3, 3.6, 11.0, 42.0])
 FIRST_SHARES = np.array([0.25, 0.45, 0.22, 0.06, 0.02])
 # Where stars say nothing of the wings, a Moffat profile of index 3 stands in, loosely.
 MOFFAT_INDEX, MOFFAT_SCALE, MOFFAT_PEAK, PRIOR_LOOSENESS = 3.0, 4.6, 1.09, 3.0
+FAINTEST_RING, ENCLOSED_ERROR = 0.002, 0.01  # of the core's peak, and of its flux
 
 
 def position_terms(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -84,8 +85,8 @@ def fit_profile(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The shares and variances that fit a profile given relative to its core Gaussian's peak.
 
-    `sky_ring` is the radius whose level was taken for the sky. With no data, the result is the
-    Moffat profile that stands in.
+    The radii rise. `sky_ring` is the radius whose level was taken for the sky. With no data,
+    the result is the Moffat profile that stands in.
     """
     knots = np.append(np.linspace(0, 3, 10), np.geomspace(3.4, PROFILE_REACH, 14))
     moffat = MOFFAT_PEAK * (1 + knots**2 / MOFFAT_SCALE) ** -MOFFAT_INDEX
@@ -93,7 +94,17 @@ def fit_profile(
     radii = np.concatenate([radius, knots])
     wanted, errors = np.concatenate([height, moffat]), np.concatenate([error, looseness])
     first = np.log(np.concatenate([1.4 * FIRST_SHARES, FIRST_VARIANCES]))
-    count = len(FIRST_SHARES)
+    count, measured = len(FIRST_SHARES), len(radius)
+    # No sum of Gaussians has diffraction rings. It may stray by their height, not lose light.
+    rings = np.maximum(
+        height - np.minimum.accumulate(np.maximum(height, 0) + 3 * error) - 3 * error, 0
+    )
+    areas = (
+        np.gradient(radius**2 / 2) if rings.max(initial=0) > FAINTEST_RING else np.zeros(measured)
+    )
+    enclosed_error = np.hypot(np.sqrt(np.cumsum((areas * error) ** 2)), ENCLOSED_ERROR)
+    if areas.any():
+        errors[:measured] += np.maximum.accumulate(rings[::-1])[::-1]
 
     def misfit(logs: np.ndarray) -> np.ndarray:
         shares, variances = np.exp(logs[:count]), np.exp(logs[count:])
@@ -101,7 +112,8 @@ def fit_profile(
         if sky_ring is not None:
             model[: len(radius)] -= radial_profile(shares, variances, np.array([sky_ring]))
         tether = (logs - first) / np.repeat([3.0, 0.4], count)
-        return np.concatenate([(model - wanted) / errors, tether])
+        enclosed = np.cumsum(areas * (model[:measured] - height)) / enclosed_error
+        return np.concatenate([(model - wanted) / errors, enclosed, tether])
 
     logs = least_squares(misfit, first, bounds=(first - 8, first + 3), ftol=1e-4, max_nfev=40).x
     order = np.argsort(logs[count:])

@@ -263,6 +263,7 @@ def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:
     radius, value = _profile_points(
         padded, np.pad(np.ones(image.shape), margin), core, PROFILE_REACH
     )
+    radius, value = np.sort(radius), value[np.argsort(radius)]
     error = (0.02 * _usual(radius) + 1e-5) * np.sqrt(1 + radius)
     shares, variances = fit_profile(radius, value / core[HEIGHT], error, sky_ring=None)
     drift = np.zeros((6, 3))
