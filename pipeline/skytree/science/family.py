@@ -100,6 +100,7 @@ class _Kin:
                 part |= in_core & (gap < hosts.reach[star] / 2)
             if self.starlike[star]:
                 halo = ~self.starlike[near] & (gap < self.radii[near] + hosts.reach[star])
+                halo |= (gap < hosts.reach[star]) & (hole > 0)
                 part[halo] |= in_halo(scene, star, near[halo], self.radii[near[halo]])
                 slight = self.flux[near] < MAX_KNOT_SHARE * self.flux[star]
                 self.parent[near[part | (gap < np.where(slight, rim, RIM * hole))]] = star

@@ -55,6 +55,7 @@ STATE = np.dtype(
         ("relief", "f8"),  # how far its level close by stands out from that
         ("hole", "f8"),  # the radius of a saturated core
         ("point_only", "i8"),
+        ("searching", "i8"),
         ("sky", "f8"),
         ("snr", "f8"),
         ("fitted_at", "i8"),
@@ -104,6 +105,8 @@ def pose(
     error = clip(
         MODEL_ERROR * (3.5 * core_radius(model) / LARGE) ** 3, MODEL_ERROR, LARGE_MODEL_ERROR
     )
+    if state["searching"] and state["hole"]:  # the search needs its far wings gone, spikes apart
+        error = LARGE_MODEL_ERROR
     count = gather(canvas, x, y, radius, error, problem.samples, problem.sums)
     start = problem.start
     copy_model(model, start)

@@ -86,7 +86,7 @@ class Scene:
         models[:, E1], models[:, E2] = peaks["e1"], peaks["e2"]
         models[:, FLUX] = np.minimum(peaks["contrast"], SURE) * 1.5 * peaks["filter_fwhm"]
         states = np.zeros(len(peaks), fit.STATE)
-        states["hole"], states["point_only"] = holes, point_only
+        states["hole"], states["point_only"], states["searching"] = holes, point_only, True
         fit.set_sky(states, models, pedestal)
         states["sky"] = states["pedestal"] + states["relief"]
         fit.seed(self.canvas, models, states, self.optics, self.problem)
@@ -154,10 +154,12 @@ class Scene:
             fit.unpair(self.canvas, models[i], self.states[i], margin, self.optics, self.problem)
 
     def give_back(self, parent: np.ndarray) -> None:
-        """Undraw the sources that have a parent, and fit each parent anew to all of its light."""
+        """Undraw the sources that have a parent, and fit parents and saturated stars anew."""
         models, states, radii = self.models, self.states, core_radii(self.models)
         draw_all(models[parent >= 0], self.optics, 1.0, self.canvas.residual)
-        parents = np.unique(parent[parent >= 0])
+        states["searching"] = False
+        saturated = np.flatnonzero((states["hole"] > 0) & (parent < 0))
+        parents = np.union1d(parent[parent >= 0], saturated)
         for i in parents[np.argsort(-models[parents, FLUX], stable=True)]:
             family = np.append(np.flatnonzero(parent == i), i)
             flux = models[family, FLUX]
@@ -185,7 +187,7 @@ class Scene:
         guest = np.broadcast_to(np.arange(len(self))[:, None], host.shape)
         touching = distance < np.minimum(radii[guest] + radii[host], 2 * radii[host])
         doubtful = (snr[guest] < snr[host]) & ((snr[guest] < SURE) | (distance < radii[host]))
-        chosen = touching & doubtful & (radii[host] < LARGE / 2)
+        chosen = touching & doubtful & (self.states["hole"][guest] == 0) & (radii[host] < LARGE / 2)
         order = np.argsort(snr[guest[chosen]], stable=True)
         return guest[chosen][order], host[chosen][order]
 
