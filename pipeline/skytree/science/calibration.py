@@ -75,7 +75,7 @@ class Calibration:
         """The pixels needed to extract a core's sources: a halo, and all of any large source."""
         halo = max(HALO, math.ceil(HALO_WIDTHS * self.psf.fwhm))
         window = core.grown(halo, self.shape)
-        for _ in range(2):  # a large source's fit depends in turn on those that overlap it
+        for _ in range(4):  # a large source's fit depends in turn on those that overlap it
             for large in [w for w in self.detector.background.large_sources if w.meets(window)]:
                 window = window.joined(large)
         growth = min(max((MAX_SIDE - max(core.shape)) // 2, halo), MAX_GROWTH)

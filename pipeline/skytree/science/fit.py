@@ -62,6 +62,8 @@ STATE = np.dtype(
     ]
 )
 CELL = 8  # pixels to a cell of the map that says where models have changed
+# Positions lie on a binary grid, so that they round alike wherever the window starts.
+POSITION_STEPS = 2.0**20
 NOTICEABLE = 2.0  # the fall in chi-squared that makes a small source's neighbours fit again
 NEGLIGIBLE = 0.25
 FITTED_LEVEL, FITTED_RADII = (
@@ -202,8 +204,8 @@ def replace(
     x, y = model[X] - problem.start[X], model[Y] - problem.start[Y]
     draw(model, optics, 1.0, canvas.residual)
     copy_model(fitted, model)
-    model[X] += x
-    model[Y] += y
+    model[X] = x + round(model[X] * POSITION_STEPS) / POSITION_STEPS
+    model[Y] = y + round(model[Y] * POSITION_STEPS) / POSITION_STEPS
     draw(model, optics, -1.0, canvas.residual)
 
 

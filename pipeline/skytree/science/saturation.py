@@ -62,7 +62,7 @@ def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.n
         depth = ndimage.distance_transform_edt(core)
         if not seen[i]:
             middle = np.argwhere(depth > 0.6 * depth.max()).mean(axis=0)
-            peaks["y"][i], peaks["x"][i] = middle + np.array([y0, x0])
+            peaks["y"][i], peaks["x"][i] = np.round(16 * middle) / 16 + np.array([y0, x0])
         seen[suspects[on_it]] = True
         if peaks["peak"][i] > OWN_PEAK * peaks["peak"][suspects[on_it]].max():
             holes[i] = depth.max()

@@ -119,7 +119,7 @@ class Pyramid:
             broad, cell = halve(*broad), 2 * cell
         level = running_median(*broad)
         if cell <= SMOOTHED_CELL:
-            level = ndimage.uniform_filter(level, 3, mode="mirror")
+            level = ndimage.correlate(level, np.full((3, 3), 1 / 9), mode="mirror")
         relief = fine - Mesh(level, cell // scale.cell).over(Window.whole(fine.shape))
         noise = RELIEF_SIGMAS * MEDIAN_NOISE * scale.noise / np.sqrt(weight + np.float32(1e-9))
         # Far from zero the relief is taken whole, or what is left of it would be found as sources.
