@@ -74,7 +74,7 @@ def trace(
         row = None
         if found.peak[i] < threshold:
             verdict = TOO_LOW
-        elif found.contrast[i] < MIN_CONTRAST:
+        elif found.contrast[i] < MIN_CONTRAST and found.saddle[i] > FLOOR:
             verdict = TOO_SHALLOW
         elif gaps.min(initial=np.inf) > fwhm:
             on_rim = x in (window.x0, window.x1 - 1) or y in (window.y0, window.y1 - 1)
