@@ -26,10 +26,8 @@ STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows se
 NOISE_WINDOW, NOISE_WINDOWS = 384, 4
 TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.3
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
-MAX_GROWTH, MAX_SIDE = (
-    1152,
-    4480,
-)  # of a window beyond its core, and in all; they bound a worker's memory
+# Of a window beyond its core, and in all; they bound a worker's memory.
+MAX_GROWTH, MAX_SIDE = 1152, 4480
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 CLEAR_SNR = 15.0

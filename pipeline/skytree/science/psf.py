@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -80,6 +81,11 @@ def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray
     return np.exp(-0.5 * radius[:, None] ** 2 / variances) @ (shares / variances)
 
 
+def moffat(radius: Any) -> Any:
+    """The usual profile of a star, with a peak of one."""
+    return (1 + radius**2 / MOFFAT_SCALE) ** -MOFFAT_INDEX
+
+
 def fit_profile(
     radius: np.ndarray, height: np.ndarray, error: np.ndarray, *, sky_ring: float | None
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -89,10 +95,10 @@ def fit_profile(
     the result is the Moffat profile that stands in.
     """
     knots = np.append(np.linspace(0, 3, 10), np.geomspace(3.4, PROFILE_REACH, 14))
-    moffat = MOFFAT_PEAK * (1 + knots**2 / MOFFAT_SCALE) ** -MOFFAT_INDEX
-    looseness = (PRIOR_LOOSENESS if len(radius) else 0.02) * moffat + 2e-5
+    prior = MOFFAT_PEAK * moffat(knots)
+    looseness = (PRIOR_LOOSENESS if len(radius) else 0.02) * prior + 2e-5
     radii = np.concatenate([radius, knots])
-    wanted, errors = np.concatenate([height, moffat]), np.concatenate([error, looseness])
+    wanted, errors = np.concatenate([height, prior]), np.concatenate([error, looseness])
     first = np.log(np.concatenate([1.4 * FIRST_SHARES, FIRST_VARIANCES]))
     count, measured = len(FIRST_SHARES), len(radius)
     # No sum of Gaussians has diffraction rings. It may stray by their height, not lose light.

@@ -73,9 +73,9 @@ class Scene:
         peaks = peaks[(peaks["scale"] == 0) | (crowds.at(peaks["x"], peaks["y"]) == 0)]
         peaks, holes = self._one_per_saturated_core(peaks[np.argsort(-peaks["peak"], stable=True)])
         window = self.frame.window
-        models = self.psf.point_models(peaks["x"] + window.x0, peaks["y"] + window.y0)
+        in_tile = peaks["x"] + window.x0, peaks["y"] + window.y0
+        models, fwhm = self.psf.point_models(*in_tile), self.psf.fwhm_at(*in_tile)
         models[:, X], models[:, Y] = peaks["x"], peaks["y"]
-        fwhm = self.psf.fwhm_at(peaks["x"] + window.x0, peaks["y"] + window.y0)
         seen = np.where(peaks["scale"] > 0, 2, 1) * peaks["filter_fwhm"] ** 2
         own = np.fmin(4 / np.pi * peaks["half_area"], 4 * seen) - peaks["filter_fwhm"] ** 2
         own = np.where(np.isnan(peaks["half_area"]), seen - peaks["filter_fwhm"] ** 2, own)

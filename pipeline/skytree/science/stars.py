@@ -15,7 +15,7 @@ from ..errors import SkytreeError
 from .detect import branches_of
 from .frame import Frame
 from .model import FWHM_PER_SIGMA, gaussian
-from .psf import PROFILE_REACH, Psf, fit_profile, position_terms, psf_of_width
+from .psf import PROFILE_REACH, Psf, fit_profile, moffat, position_terms, psf_of_width
 from .significance import Pyramid, Scale, View
 
 SEARCH_FWHM = 2.5  # pixels: a filter narrow enough to leave any PSF its shape
@@ -196,25 +196,21 @@ def _stack(frames: Sequence[Frame], stars: np.ndarray) -> tuple[np.ndarray, np.n
         near = radius < reach
         radii.append(radius[near])
         heights.append(value[near])
-        weights.append(1 / (star[HEIGHT] ** -2 + (0.03 * _usual(radius[near])) ** 2))
+        weights.append(1 / (star[HEIGHT] ** -2 + (0.03 * moffat(radius[near])) ** 2))
     radius, height, weight = map(np.concatenate, (radii, heights, weights))
-    height -= _usual(radius)  # so that the slope across a ring does not blur its median
+    height -= moffat(radius)  # so that the slope across a ring does not blur its median
     rings = np.searchsorted(PROFILE_EDGES, radius, side="right")
     order = np.argsort(rings + np.clip(height, -0.49, 0.49))
     points = []
     for ring in np.split(order, np.flatnonzero(np.diff(rings[order])) + 1):
         running = np.cumsum(weight[ring])
         middle = np.average(radius[ring], weights=weight[ring])
-        median = height[ring[np.searchsorted(running, running[-1] / 2)]] + _usual(middle)
+        median = height[ring[np.searchsorted(running, running[-1] / 2)]] + moffat(middle)
         points.append(
             (middle, median, math.hypot(1.5 / running[-1] ** 0.5, 0.004 * middle * median))
         )
     radius, height, error = np.array(points).T
     return radius, height, np.hypot(error, 0.003 * height)
-
-
-def _usual(radius: Any) -> Any:
-    return (1 + radius**2 / 4.6) ** -3.0
 
 
 def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) -> bool:
@@ -264,7 +260,7 @@ def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:
         padded, np.pad(np.ones(image.shape), margin), core, PROFILE_REACH
     )
     radius, value = np.sort(radius), value[np.argsort(radius)]
-    error = (0.02 * _usual(radius) + 1e-5) * np.sqrt(1 + radius)
+    error = (0.02 * moffat(radius) + 1e-5) * np.sqrt(1 + radius)
     shares, variances = fit_profile(radius, value / core[HEIGHT], error, sky_ring=None)
     drift = np.zeros((6, 3))
     drift[0] = core[LOG_SIGMA : E2 + 1]
