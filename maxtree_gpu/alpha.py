@@ -2,9 +2,12 @@
 
 Pixels and the edges between them are laid out on one grid of twice the size:
 
-    pixel  edge  pixel        A pixel has weight 0, an edge the difference across it, and a gap
-    edge    .    edge         more than any. With 4-connectivity, the components of
-    pixel  edge  pixel        {weight <= alpha} are then the zones.
+    pixel  edge  pixel        An edge weighs the difference across it, a pixel as much as its
+    edge    .    edge         lightest edge, and a gap more than any. With 4-connectivity, the
+    pixel  edge  pixel        components of {weight <= alpha} are the zones of several pixels.
+
+The pixels that are alone in their flat zones, which in noise is nearly all, become leaves only at
+the end. That halves the nodes that the core must build and number.
 """
 
 from __future__ import annotations
@@ -57,16 +60,18 @@ def alpha_tree(image: Array, *, device: Device = "auto", threads: int | None = N
     check_threads(threads)
     placement = Placement.of(image, device)
     backend = placement.backend
-    keys, decode = _grid(backend, placement.take(image).reshape(height, width, -1))
-    parent = backend.build(keys, 4, threads)
+    grid, flat_key = _grid(backend, placement.take(image).reshape(height, width, -1))
+    parent = backend.build(grid.keys, 4, threads)
 
     def make_form() -> Form:
-        return _zones(backend, backend.compact(parent, keys), Encoded(keys, decode))
+        zones = _zones(backend, backend.compact(parent, grid.keys), grid)
+        return _with_lone_pixels(backend, zones, grid.keys[::2, ::2] != flat_key)
 
     return AlphaTree(Core(placement, make_form), (height, width))
 
 
-def _grid(backend: Backend, image: Array) -> Encoded:
+def _grid(backend: Backend, image: Array) -> tuple[Encoded, Array]:
+    """The keys of the grid, which fall as its weights rise, and the key of weight 0."""
     xp, (height, width, _) = backend.xp, image.shape
     across = _difference(backend, image[:, :-1], image[:, 1:])
     down = _difference(backend, image[:-1], image[1:])
@@ -74,11 +79,12 @@ def _grid(backend: Backend, image: Array) -> Encoded:
     keys, decode = encode_reversed(backend, weights)
     across = keys[1 : 1 + across.size].reshape(across.shape)
     down = keys[1 + across.size :].reshape(down.shape)
+    pixels = _lightest_edges(backend, across, down) if height * width > 1 else keys[0]
     _drop_heaviest_of_squares(backend, across, down)
 
     grid = xp.zeros((2 * height - 1, 2 * width - 1), keys.dtype)
-    grid[::2, ::2], grid[::2, 1::2], grid[1::2, ::2] = keys[0], across, down
-    return Encoded(grid, decode)
+    grid[::2, ::2], grid[::2, 1::2], grid[1::2, ::2] = pixels, across, down
+    return Encoded(grid, decode), keys[0].copy()
 
 
 def _difference(backend: Backend, a: Array, b: Array) -> Array:
@@ -92,6 +98,16 @@ def _difference(backend: Backend, a: Array, b: Array) -> Array:
     for band in range(1, gaps.shape[-1]):
         largest = xp.maximum(largest, gaps[..., band])
     return largest
+
+
+def _lightest_edges(backend: Backend, across: Array, down: Array) -> Array:
+    """The highest key among each pixel's edges."""
+    xp = backend.xp
+    keys = xp.zeros((across.shape[0], down.shape[1]), across.dtype)
+    keys[:, :-1] = across
+    for ends, edges in ((keys[:, 1:], across), (keys[:-1], down), (keys[1:], down)):
+        xp.maximum(ends, edges, out=ends)
+    return keys
 
 
 def _drop_heaviest_of_squares(backend: Backend, across: Array, down: Array) -> None:
@@ -109,9 +125,11 @@ def _drop_heaviest_of_squares(backend: Backend, across: Array, down: Array) -> N
 
 
 def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
-    """Leave out the nodes with one child: they add an edge to a zone, and no pixel."""
+    """Leave out the nodes that only add edges to their one child."""
     xp, parent = backend.xp, compact.parent
+    node_of_pixel = compact.node_of_pixel[::2, ::2].copy()
     is_zone = xp.bincount(parent + 1, minlength=len(parent) + 1)[1:] != 1
+    is_zone[node_of_pixel] = True
     number = xp.full(len(parent) + 1, -1, np.int32)  # the last is for the root's parent, -1
     xp.cumsum(is_zone, dtype=np.int32, out=number[:-1])
     number[:-1] -= 1
@@ -120,5 +138,14 @@ def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
     return Form(
         parent=number.take(parent.take(zones)),
         level=grid.decode(grid.keys.reshape(-1).take(compact.representative.take(zones))),
-        node_of_pixel=number.take(compact.node_of_pixel[::2, ::2]),
+        node_of_pixel=number.take(node_of_pixel),
     )
+
+
+def _with_lone_pixels(backend: Backend, zones: Form, is_alone: Array) -> Form:
+    """Give a leaf of its own to each pixel that is alone, below the first zone that it joins."""
+    xp, (parent, level, node_of_pixel) = backend.xp, zones
+    joined = node_of_pixel[is_alone]
+    node_of_pixel[is_alone] = xp.arange(len(parent), len(parent) + len(joined), dtype=np.int32)
+    level = xp.concatenate([level, xp.zeros(len(joined), level.dtype)])
+    return Form(xp.concatenate([parent, joined]), level, node_of_pixel)
