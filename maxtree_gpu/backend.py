@@ -116,7 +116,8 @@ class Backend(Protocol):
     def compact(self, parent: Array, keys: Array) -> Compact:
         """Number the nodes of `parent = build(keys, ...)`.
 
-        Pixel p is a representative if parent[p] is -1 or keys[parent[p]] != keys[p].
+        Pixel p is a representative if parent[p] is -1 or keys[parent[p]] != keys[p]. Any list of
+        the pixels that keeps their order and holds all representatives will do, renumbered.
         """
 
     def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:

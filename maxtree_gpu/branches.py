@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from maxtree_gpu.backend import MAX_PIXELS, Array, Backend
-from maxtree_gpu.measure import INT64, distance, widened
-from maxtree_gpu.tree import Core
+from maxtree_gpu.keys import Encoded
+from maxtree_gpu.measure import INT64, Regions, distance, widened
 
 PIXEL_BITS = 31
 
@@ -65,68 +64,90 @@ class Branches:
 
 
 def find_branches(
-    core: Core,
-    keys: Array,
+    backend: Backend,
+    encoded: Encoded,
+    pixel_parent: Array,
     floor: float | None,
     min_peak: float,
     min_contrast: float,
     fractions: Sequence[float],
 ) -> Branches:
-    backend, xp, root = core.backend, core.backend.xp, core.root
-    parent, level, node_of_pixel = core.form
-    keys = keys.reshape(-1)
-    height = widened(backend, level)
-    if math.isnan(float(height[root])):
+    xp, to_host = backend.xp, backend.to_host
+    regions, parent, pixel_keys, level = _above_floor(backend, encoded, pixel_parent, floor)
+    root, height = int(parent.argmin()), widened(backend, level)
+    root_level = level[root].item()
+    if math.isnan(root_level):
         height[root] = -math.inf
-    root_is_floor = floor is not None and level[root].item() <= floor
+    root_is_floor = floor is not None and root_level <= floor
 
-    # From here on the work follows the pixels above the floor, and then the peaks that are kept.
-    regions = core.regions(xp.flatnonzero(keys != 0) if root_is_floor else None)
-    pixel_keys = keys[regions.pixels].astype(np.int64)
-    summit = regions.reduce((pixel_keys << PIXEL_BITS) | (MAX_PIXELS - regions.pixels), "max")
+    places = MAX_PIXELS - xp.arange(len(pixel_keys), dtype=np.int64)
+    summit = regions.reduce((pixel_keys.astype(np.int64) << PIXEL_BITS) | places, "max")
     ends_branch = summit != summit[parent]
     if root_is_floor:
         ends_branch |= parent == root
     ends_branch[root] = not root_is_floor
 
     node = xp.flatnonzero(ends_branch)
-    peak_pixel = MAX_PIXELS - (summit[node] & MAX_PIXELS)
-    top = node_of_pixel.reshape(-1)[peak_pixel]
+    place = MAX_PIXELS - (summit[node] & MAX_PIXELS)
+    top = regions.owners[place]
     peak, saddle = height[top], height[parent[node]]
-    saddle[node == root] = height[root] if floor is None else floor
+    if not root_is_floor:
+        saddle[node == root] = height[root] if floor is None else floor
     contrast = distance(backend, peak, saddle)
     rows = xp.flatnonzero((peak >= min_peak) & (contrast >= min_contrast))
-    rows = rows[xp.argsort(peak_pixel[rows])]
+    rows = rows[xp.argsort(place[rows])]
     node, top, peak = node[rows].astype(np.int32), top[rows], peak[rows]
 
     measured = node.copy()
     if floor is None and len(parent) > 1:  # the root is at its own saddle, not above it
         measured[node == root] = xp.argmax((parent == root) & (summit == summit[root]))
-    chosen = dataclasses.replace(regions, nodes=measured)
+    chosen = regions.of_few(measured, parent)
 
     area = regions.area.copy()
-    area[root] = len(keys)
+    area[root] = encoded.keys.size
     area_at = xp.empty((len(node), len(fractions)), np.int64)
     sortable_height = _sortable(backend, height)
     for column, fraction in enumerate(fractions):
         cut = peak * float(fraction) if fraction else xp.zeros_like(peak)
-        component = core.hierarchy.climb(top, sortable_height, _sortable(backend, cut))
+        component = regions.hierarchy.climb(top, sortable_height, _sortable(backend, cut))
         area_at[:, column] = area[component] * (cut <= peak)
 
-    columns = {
-        "node": node,
-        "peak_pixel": peak_pixel[rows],
-        "peak": peak,
-        "saddle": saddle[rows],
-        "contrast": contrast[rows],
-        "area": area[measured],
-        "flux": chosen.sum(level[regions.owners]),
-        "centroid": chosen.centroid(),
-        "covariance": chosen.covariance(),
-        "bbox": chosen.bbox(),
-        "area_at": area_at,
-    }
-    return Branches(**{name: backend.to_host(column) for name, column in columns.items()})
+    return Branches(
+        node=to_host(node),
+        peak_pixel=to_host(regions.pixels[place[rows]]),
+        peak=to_host(peak),
+        saddle=to_host(saddle[rows]),
+        contrast=to_host(contrast[rows]),
+        area=chosen.area,
+        flux=chosen.sum(encoded.decode(encoded.keys.reshape(-1)[chosen.pixels])),
+        centroid=chosen.centroid(),
+        covariance=chosen.covariance(),
+        bbox=chosen.bbox(),
+        area_at=to_host(area_at),
+    )
+
+
+def _above_floor(
+    backend: Backend, encoded: Encoded, pixel_parent: Array, floor: float | None
+) -> tuple[Regions, Array, Array, Array]:
+    """The whole tree, made from the root's representative and the pixels above the floor.
+
+    Returns its regions, its nodes' parents, those pixels' keys and the nodes' levels.
+    """
+    xp, keys, pointers = backend.xp, encoded.keys.reshape(-1), pixel_parent.reshape(-1)
+    if floor is not None and encoded.decode(xp.zeros(1, keys.dtype)).item() <= floor:
+        listed = keys != 0
+        listed |= pointers < 0
+        pixels = xp.flatnonzero(listed)
+        place = xp.empty(len(keys) + 1, np.int32)
+        place[pixels], place[-1] = xp.arange(len(pixels), dtype=np.int32), -1
+        keys, pointers = keys[pixels], place[pointers[pixels]]
+    else:
+        pixels = xp.arange(len(keys), dtype=np.int64)
+    representative, parent, owners = backend.compact(pointers, keys)
+    tree = backend, backend.hierarchy(parent), len(parent)
+    regions = Regions(backend, *tree, encoded.keys.shape, pixels, owners, slice(None))
+    return regions, parent, keys, encoded.decode(keys[representative])
 
 
 def _sortable(backend: Backend, values: Array) -> Array:

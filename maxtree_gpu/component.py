@@ -115,8 +115,8 @@ class MaxTree(ComponentTree):
         Only those rows leave the device. With a floor, the work follows the pixels above it.
         A root of NaN counts as -inf here.
         """
-        keys = self._encoded.keys
-        return find_branches(self._core, keys, self.floor, min_peak, min_contrast, fractions)
+        tree = self._core.backend, self._encoded, self._parent, self.floor
+        return find_branches(*tree, min_peak, min_contrast, fractions)
 
 
 def max_tree(

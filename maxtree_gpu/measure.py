@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction, is_on_gpu
+from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction, is_on_gpu, resolve
 
 INT64 = np.iinfo(np.int64)
 IDENTITY = {"sum": 0, "min": INT64.max, "max": INT64.min}
@@ -21,21 +21,40 @@ SMALLEST_EXPONENT = -1074  # every float64 is a multiple of 2 to this power
 
 @dataclass(frozen=True)
 class Regions:
-    """The regions of some nodes of a tree: their own pixels and those of their descendants."""
+    """The regions of the nodes of a tree: their own pixels and those of their descendants.
+
+    The pixels are on `backend`. The tree, and so every result, is on `node_backend`.
+    """
 
     backend: Backend
+    node_backend: Backend
     hierarchy: Hierarchy
     node_count: int
     shape: tuple[int, ...]
     pixels: Array  # int64, flat: at least all those of the regions
     owners: Array  # int32: the node of each of `pixels`
-    nodes: Array  # which nodes are measured: their numbers, or a slice
+    nodes: slice  # those that are measured
+
+    def of_few(self, nodes: Array, parent: Array) -> Regions:
+        """The regions of these distinct nodes alone, whose results are on the host.
+
+        They form a tree of their own, so small that a GPU would spend its time on launches.
+        """
+        xp, count, host = self.backend.xp, len(nodes), resolve("cpu")
+        row = xp.full(self.node_count + 1, count, np.int32)  # "none", -1, is a root above them all
+        row[nodes] = xp.arange(count, dtype=np.int32)
+        row[:-1] = row[self.hierarchy.nearest(row[:-1] < count)]
+        owners = row[self.owners]
+        inside = xp.flatnonzero(owners < count)
+        tree = host.hierarchy(np.append(self.backend.to_host(row[parent[nodes]]), np.int32(-1)))
+        pixels = self.pixels[inside], owners[inside]
+        return Regions(self.backend, host, tree, count + 1, self.shape, *pixels, slice(count))
 
     def reduce(self, values: Array, reduction: Reduction) -> Array:
         """The sum, minimum or maximum in each region of int64 `values`, one for each pixel."""
         own = self.backend.xp.full(self.node_count, IDENTITY[reduction], np.int64)
         self.backend.reduce_at(own, self.owners, values, reduction)
-        return self.hierarchy.accumulate(own, reduction)[self.nodes]
+        return self.hierarchy.accumulate(self.node_backend.asarray(own), reduction)[self.nodes]
 
     def sum(self, values: Array) -> Array:
         """The float64 sum in each region of any `values`, one for each pixel.
@@ -45,7 +64,7 @@ class Regions:
         """
         xp = self.backend.xp
         values = widened(self.backend, values)
-        total = xp.zeros(len(self.area), np.float64)
+        total = self.node_backend.xp.zeros(len(self.area), np.float64)
         finite = xp.isfinite(values)
         if not finite.all():
             rises, falls = (
@@ -71,16 +90,17 @@ class Regions:
         edges = []
         for along in self._coordinates:
             edges += [self.reduce(along, "min"), self.reduce(along, "max") + 1]
-        return self.backend.xp.stack(edges, axis=1)
+        return self.node_backend.xp.stack(edges, axis=1)
 
     def centroid(self) -> Array:
         """(nodes, ndim): the mean of the pixels' coordinates."""
-        return self.backend.xp.stack([total / self.area for total in self._first_moments], axis=1)
+        means = [total / self.area for total in self._first_moments]
+        return self.node_backend.xp.stack(means, axis=1)
 
     def covariance(self) -> Array:
         """(nodes, ndim, ndim): the central second moments of the pixels' coordinates."""
         ndim = len(self.shape)
-        result = self.backend.xp.empty((len(self.area), ndim, ndim), np.float64)
+        result = self.node_backend.xp.empty((len(self.area), ndim, ndim), np.float64)
         for i, j in itertools.combinations_with_replacement(range(ndim), 2):
             result[:, i, j] = result[:, j, i] = self._central_moment(i, j)
         return result
@@ -95,7 +115,7 @@ class Regions:
         if math.prod(self.shape) * self.shape[i] * self.shape[j] > INT64.max:
             # On a very long image that is only right modulo 2^64; a float sum tells the multiple.
             rough = self.sum(products) - near_i.astype(np.float64) * sum_j - near_j * rest_i
-            moment = moment + self.backend.xp.rint((rough - moment) / 2.0**64) * 2.0**64
+            moment = moment + self.node_backend.xp.rint((rough - moment) / 2.0**64) * 2.0**64
         return moment / area - (rest_i / area) * (rest_j / area)
 
     @cached_property

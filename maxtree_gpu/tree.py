@@ -42,18 +42,11 @@ class Core:
     def hierarchy(self) -> Hierarchy:
         return self.backend.hierarchy(self.form.parent)
 
-    def regions(self, pixels: Array | None = None) -> Regions:
-        """The regions of all nodes, counting only the flat `pixels` if they are given."""
-        parent, _, node_of_pixel = self.form
-        owners = node_of_pixel.reshape(-1)
-        if pixels is None:
-            pixels = self.backend.xp.arange(len(owners), dtype=np.int64)
-        else:
-            owners = owners[pixels]
-        shape = node_of_pixel.shape
-        return Regions(
-            self.backend, self.hierarchy, len(parent), shape, pixels, owners, slice(None)
-        )
+    def regions(self) -> Regions:
+        backend, (parent, _, node_of_pixel) = self.backend, self.form
+        pixels = backend.xp.arange(node_of_pixel.size, dtype=np.int64), node_of_pixel.reshape(-1)
+        tree = backend, self.hierarchy, len(parent)
+        return Regions(backend, *tree, node_of_pixel.shape, *pixels, slice(None))
 
     def paint(self, values: Array) -> Array:
         """The caller's image of one value for each node."""

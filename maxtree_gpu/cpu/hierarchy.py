@@ -16,7 +16,6 @@ from maxtree_gpu.jit import inline, kernel
 SUM, MIN, MAX = range(3)
 CODES = {"sum": SUM, "min": MIN, "max": MAX}
 UNKNOWN = -2
-RUN = 32  # pixels that are skipped together, as most are under a floor
 LOOKAHEAD = 64  # pixels: a parent may lie anywhere in the image
 
 
@@ -32,17 +31,12 @@ def compact(parent: np.ndarray, keys: np.ndarray) -> Compact:
 @kernel
 def _number_representatives(parent: np.ndarray, keys: np.ndarray, nodes: np.ndarray) -> int:
     count = 0
-    for start in range(0, len(parent), RUN):
-        if keys[start] == 0 and _is_plateau(keys, start) and _is_plateau(parent, start):
-            _fill_run(nodes, start, -1)  # all of the ground, and none its representative
-            continue
-        for p in range(start, min(start + RUN, len(parent))):
-            prefetch(keys, parent[np.uintp(min(p + LOOKAHEAD, len(parent) - 1))])
-            # A pixel's representative comes after it, so one that points back is a representative.
-            at = np.uintp(p)
-            is_representative = (parent[at] < p) | (keys[np.uintp(max(parent[at], p))] != keys[at])
-            nodes[at] = (count + 1) * is_representative - 1
-            count += is_representative
+    for p in range(len(parent)):
+        prefetch(keys, parent[np.uintp(min(p + LOOKAHEAD, len(parent) - 1))])
+        # A pixel's representative comes after it, so one that points back is a representative.
+        is_representative = (parent[p] < p) | (keys[np.uintp(max(parent[p], p))] != keys[p])
+        nodes[p] = (count + 1) * is_representative - 1
+        count += is_representative
     return count
 
 
@@ -51,36 +45,14 @@ def _follow_pointers(
     parent: np.ndarray, nodes: np.ndarray, representative: np.ndarray, node_parent: np.ndarray
 ) -> None:
     count = 0
-    for start in range(0, len(parent), RUN):
-        if _is_plateau(parent, start) and _is_plateau(nodes, start):
-            _fill_run(nodes, start, nodes[parent[start]])
-            continue
-        for p in range(start, min(start + RUN, len(parent))):
-            prefetch(nodes, parent[np.uintp(min(p + LOOKAHEAD, len(parent) - 1))])
-            at = np.uintp(p)
-            target = nodes[np.uintp(parent[at])] if parent[at] >= 0 else -1
-            # Written for every pixel and kept for a representative: no branch to mispredict.
-            representative[np.uintp(count)], node_parent[np.uintp(count)] = p, target
-            is_representative = nodes[at] >= 0
-            nodes[at] = count if is_representative else target
-            count += is_representative
-
-
-@inline
-def _is_plateau(values: np.ndarray, start: int) -> bool:
-    """Whether a whole run lies ahead, all of one value."""
-    if start + RUN > len(values):
-        return False
-    differs = False
-    for i in range(RUN):
-        differs |= values[np.uintp(start + i)] != values[np.uintp(start)]
-    return not differs
-
-
-@inline
-def _fill_run(values: np.ndarray, start: int, value: int) -> None:
-    for i in range(RUN):
-        values[np.uintp(start + i)] = value
+    for p in range(len(parent)):
+        prefetch(nodes, parent[np.uintp(min(p + LOOKAHEAD, len(parent) - 1))])
+        target = nodes[np.uintp(parent[p])] if parent[p] >= 0 else -1
+        # Written for every pixel, to spare a branch. The last pixel is always a representative.
+        representative[np.uintp(count)], node_parent[np.uintp(count)] = p, target
+        is_representative = nodes[p] >= 0
+        nodes[p] = count if is_representative else target
+        count += is_representative
 
 
 def reduce_at(

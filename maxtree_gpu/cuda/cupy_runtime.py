@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+import weakref
+from functools import cache, lru_cache
 from typing import Any
 
 import cupy
@@ -24,19 +23,26 @@ def card_names() -> list[str]:
 
 
 def current_card() -> int:
-    with _plain_errors():
+    with _PlainErrors():
         return cupy.cuda.runtime.getDevice()
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """CuPy's own pool raises a MemoryError; the driver's failures come as status codes."""
-    try:
-        yield
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-        if error.status == OUT_OF_MEMORY:
-            raise MemoryError(f"the GPU is out of memory ({error})") from error
-        raise DeviceError(f"the GPU failed: {error}") from error
+class _PlainErrors:
+    """CuPy's own pool raises a MemoryError; the driver's failures come as status codes.
+
+    A class, because a generator would add microseconds to every launch.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, cupy.cuda.runtime.CUDARuntimeError | cupy.cuda.driver.CUDADriverError):
+            if error.status == OUT_OF_MEMORY:
+                raise MemoryError(f"the GPU is out of memory ({error})") from error
+            raise DeviceError(f"the GPU failed: {error}") from error
 
 
 @cache
@@ -53,22 +59,30 @@ def _module(card: int, file: str) -> cupy.RawModule:
 def _argument(value: Any) -> Any:
     """CuPy would pass an int as 64 bits. It passes a host array of one item by value."""
     if isinstance(value, tuple):
-        return np.array([tuple(value)], [(f"f{i}", np.int32) for i in range(len(value))])
+        return _struct(value)
     return np.int32(value) if isinstance(value, int) else value
+
+
+@lru_cache(maxsize=64)
+def _struct(fields: tuple[int, ...]) -> np.ndarray:
+    return np.array([tuple(fields)], [(f"f{i}", np.int32) for i in range(len(fields))])
 
 
 class _Copy:
     """Keeps both ends of a copy out of CuPy's pools until it is over, even if it is abandoned."""
 
     def __init__(self, source: Array, destination: Array, done: cupy.cuda.Event) -> None:
-        self._source, self._destination, self._done = source, destination, done
+        self._destination = destination
+        # Not __del__: in a cycle of garbage, the event may be destroyed before that runs.
+        self._wait = weakref.finalize(self, _outlast, done, source, destination)
 
     def __call__(self) -> Array:
-        self._done.synchronize()
+        self._wait()
         return self._destination
 
-    def __del__(self) -> None:
-        self._done.synchronize()
+
+def _outlast(done: cupy.cuda.Event, *arrays: Array) -> None:
+    done.synchronize()
 
 
 class CupyRuntime(Runtime):
@@ -78,17 +92,17 @@ class CupyRuntime(Runtime):
 
     def __init__(self, card: int) -> None:
         self._card = card
-        with _plain_errors(), cupy.cuda.Device(card):
+        with _PlainErrors(), cupy.cuda.Device(card):
             self._uploads = cupy.cuda.Stream(non_blocking=True)
             self._downloads = cupy.cuda.Stream(non_blocking=True)
 
     def launch(self, kernel: str, blocks: int, threads: int, shared_bytes: int, *args: Any) -> None:
-        with _plain_errors():
+        with _PlainErrors():
             function = _kernel(self._card, kernel)
             function((blocks,), (threads,), tuple(map(_argument, args)), shared_mem=shared_bytes)
 
     def to_device(self, array: Array) -> Array:
-        with _plain_errors():
+        with _PlainErrors():
             if isinstance(array, cupy.ndarray) and array.device.id != self._card:
                 raise DeviceError(
                     f"the array is on GPU {array.device.id}, but GPU {self._card} is current: "
@@ -97,12 +111,12 @@ class CupyRuntime(Runtime):
             return cupy.asarray(array, order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
-        with _plain_errors():
+        with _PlainErrors():
             return cupy.asnumpy(array)
 
     def start_upload(self, array: np.ndarray) -> Transfer:
         # CuPy pools memory by stream, so no kernel still in flight can be using `uploaded`.
-        with _plain_errors(), cupy.cuda.Device(self._card), self._uploads:
+        with _PlainErrors(), cupy.cuda.Device(self._card), self._uploads:
             pinned = cupyx.empty_pinned(array.shape, array.dtype.newbyteorder("="))
             pinned[...] = array
             uploaded = cupy.empty(pinned.shape, pinned.dtype)
@@ -110,7 +124,7 @@ class CupyRuntime(Runtime):
             return _Copy(pinned, uploaded, self._uploads.record())
 
     def start_download(self, array: Array) -> Transfer:
-        with _plain_errors():
+        with _PlainErrors():
             array = self.to_device(array)
             pinned = cupyx.empty_pinned(array.shape, array.dtype)
             self._downloads.wait_event(cupy.cuda.get_current_stream().record())
