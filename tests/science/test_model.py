@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from sky_samples import FWHM, add_galaxy, add_stars, sersic
+from skytree.science import lanes
 from skytree.science import model as m
 from skytree.science.profiles import INDICES, VARIANCES, sersic_weights
 from skytree.science.psf import psf_of_width
-from skytree.science.solver import differentiate
+from skytree.science.solver import differentiate, new_problem
 
 SHAPE = (121, 121)
 PSF = psf_of_width(FWHM, SHAPE, trusted=True)
@@ -33,8 +34,9 @@ def drawn(model, shape=SHAPE):
 
 def test_the_fast_gaussian_is_within_a_ten_thousandth_of_its_peak():
     squares = np.append(np.linspace(0, 45, 901), [1e3, 1e30]).astype("f4")
-    from_python = numba.njit(lambda square: m.gaussian(square))  # it is only for kernels to call
-    values = [from_python(square) for square in squares]
+    # It is only for kernels to call.
+    from_python = numba.njit(lambda square: lanes.total(m.gaussian(lanes.filled(square))))
+    values = [from_python(square) / lanes.LANES for square in squares]
     np.testing.assert_allclose(values, np.exp(-squares.astype(float) / 2), atol=1e-4)
 
 
@@ -74,10 +76,10 @@ def test_an_edge_only_cuts_a_model(x, y):
 
 
 def slopes_of(model, samples):
-    mixture, slopes = np.zeros(m.MIXTURE_SHAPE), np.zeros((7, samples.shape[1]), np.float32)
-    count = m.mix(model, PSF.optics, mixture)
-    differentiate(model, mixture[:count], samples, samples.shape[1], slopes)
-    return slopes
+    problem, count = new_problem(), samples.shape[1]
+    problem.samples[:, :count] = samples
+    differentiate(model, PSF.optics, problem, count, problem.slopes[:7])
+    return problem.slopes[:7, :count]
 
 
 @pytest.mark.parametrize("shape", [(0.8, 2.1, 0.5, 25), (1.5, 5, 0.9, -70), (3.7, 3.3, 0.35, 130)])

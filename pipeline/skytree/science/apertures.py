@@ -22,31 +22,42 @@ def _under_arc(x: float, radius: float) -> float:
 
 
 @inline
-def _in_corner(x: float, y: float, radius: float) -> float:
-    """The signed area of a circle within the rectangle from its centre to (x, y)."""
-    width, height = min(abs(x), radius), min(abs(y), radius)
-    full = min(math.sqrt(radius**2 - height**2), width)
-    area = full * height + _under_arc(width, radius) - _under_arc(full, radius)
-    return area if x * y >= 0 else -area
+def _cross_lines(first: float, radius: float, lines: np.ndarray) -> None:
+    """For the pixels' edges from `first` on: each one's offset and half chord, and the areas
+    under the arc as far as those two.
+    """
+    for k in range(len(lines)):
+        offset = min(max(first + k, -radius), radius)
+        chord, under = math.sqrt(radius**2 - offset**2), _under_arc(abs(offset), radius)
+        lines[k, 0], lines[k, 1], lines[k, 2] = offset, chord, under
+        lines[k, 3] = math.pi / 4 * radius**2 - under + abs(offset) * chord
+
+
+@inline
+def _in_corner(column: np.ndarray, row: np.ndarray) -> float:
+    """The signed area of the circle within the rectangle from its centre to where two lines meet."""
+    width, height, chord = abs(column[0]), abs(row[0]), row[1]
+    area = width * height if width <= chord else chord * height + column[2] - row[3]
+    return area if column[0] * row[0] >= 0 else -area
 
 
 @kernel
 def circle_sum(stamp: Stamp, x: float, y: float, radius: float) -> tuple[float, float]:
     """The light and the sky's variance in a circle, each pixel counted by its exact overlap."""
-    light = variance = 0.0
     x, y = x - stamp.x0, y - stamp.y0
-    for row in range(round(y - radius), round(y + radius) + 1):
-        for column in range(round(x - radius), round(x + radius) + 1):
-            dx, dy = abs(column - x), abs(row - y)
-            share = 0.0
-            if (dx + 0.5) ** 2 + (dy + 0.5) ** 2 <= radius**2:
-                share = 1.0
-            elif max(dx - 0.5, 0.0) ** 2 + max(dy - 0.5, 0.0) ** 2 < radius**2:
-                for i in (-1, 1):
-                    for j in (-1, 1):
-                        share += i * j * _in_corner(dx + i / 2, dy + j / 2, radius)
-            light += share * stamp.light[row, column]
-            variance += share * stamp.variance[row, column]
+    left, top = round(x - radius), round(y - radius)
+    columns = np.empty((round(x + radius) - left + 2, 4))
+    rows = np.empty((round(y + radius) - top + 2, 4))
+    _cross_lines(left - 0.5 - x, radius, columns)
+    _cross_lines(top - 0.5 - y, radius, rows)
+    light = variance = 0.0
+    for i in range(len(rows) - 1):
+        before = _in_corner(columns[0], rows[i + 1]) - _in_corner(columns[0], rows[i])
+        for j in range(len(columns) - 1):
+            after = _in_corner(columns[j + 1], rows[i + 1]) - _in_corner(columns[j + 1], rows[i])
+            light += (after - before) * stamp.light[top + i, left + j]
+            variance += (after - before) * stamp.variance[top + i, left + j]
+            before = after
     return light, variance
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
+from .lanes import LANES, load, store
 from .model import (
     E1,
     E2,
@@ -87,11 +88,10 @@ def fit_radius(model: np.ndarray, hole: float, optics: Optics, problem: Problem)
 @kernel(_nrt=False)
 def restore(model: np.ndarray, optics: Optics, problem: Problem, count: int) -> None:
     """Give the samples back a model's light."""
-    mixture = problem.mixture[: mix(model, optics, problem.mixture)]
-    differentiate(model, mixture, problem.samples, count, problem.slopes[:FREE_FLUX])
-    values, profile, flux = problem.samples[VALUE], problem.slopes[FLUX], np.float32(model[FLUX])
-    for i in range(count):
-        values[i] += flux * profile[i]
+    samples, slopes = problem.samples, problem.slopes[:FREE_FLUX]
+    differentiate(model, optics, problem, count, slopes)
+    for i in range(0, count, LANES):
+        store(samples, (VALUE, i), load(samples, (VALUE, i)) + model[FLUX] * load(slopes, (FLUX, i)))
 
 
 @kernel(_nrt=False)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
+from .lanes import LANES, between, counting, filled, load, store, where
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 
 # A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
@@ -29,7 +30,7 @@ MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the pe
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise
 LEAST_DRAWN = 3.2  # half-light radii, which hold most of the light of even the faintest model
-BATCH = 2048  # pixels drawn at a time: few enough for the L1 cache, enough to fill the vector units
+LAST_SQUARE = 40.0  # a Gaussian ends at the root of this many sigmas
 
 
 class Optics(NamedTuple):
@@ -42,13 +43,13 @@ class Optics(NamedTuple):
 
 
 @inline
-def gaussian(distance_squared: np.float32) -> np.float32:
-    """exp(-distance_squared / 2) to 1 part in 10⁴ of its peak, in a form that vectorises."""
-    t = min(distance_squared, np.float32(40)) * np.float32(1 / 64)
-    value = np.float32(1) - t * (np.float32(1) - t * (np.float32(0.5) - t * np.float32(0.16)))
+def gaussian(squared: Any) -> Any:
+    """exp(-squared / 2) of a vector, to 1 part in 10⁴ of its peak: a short series, squared often."""
+    t = min(squared, LAST_SQUARE)
+    value = 1 - t * (1 / 64 - t * (0.5 / 64**2 - t * (0.16 / 64**3)))
     for _ in range(5):
         value *= value
-    return value if distance_squared < np.float32(40) else np.float32(0)
+    return where(squared < LAST_SQUARE, value, 0)
 
 
 @inline
@@ -88,9 +89,12 @@ def precision(row: np.ndarray) -> tuple[np.float32, np.float32, np.float32]:
 @inline
 def _blur_galaxy(model: np.ndarray, size: float, optics: Optics, mixture: np.ndarray) -> int:
     """Pair each Gaussian of the galaxy with each of the PSF, and merge the pairs of like width."""
-    for row in range(len(mixture)):
+    widest = optics.sersic_variances[-1] * size + optics.psf_variances[-1]
+    rows, limit = 0, optics.psf_variances[0]
+    while rows == 0 or (widest > limit and rows < len(mixture)):
         for column in range(PRECISION_XX):
-            mixture[row, column] = 0.0
+            mixture[rows, column] = 0.0
+        rows, limit = rows + 1, limit * MERGE_RATIO
     spacing = (MAX_LOG_INDEX - MIN_LOG_INDEX) / (len(optics.sersic_shares) - 1)
     place = (model[LOG_INDEX] - MIN_LOG_INDEX) / spacing
     below = min(int(place), len(optics.sersic_shares) - 2)
@@ -98,7 +102,7 @@ def _blur_galaxy(model: np.ndarray, size: float, optics: Optics, mixture: np.nda
         row, limit = 0, optics.psf_variances[0] * MERGE_RATIO
         for i in range(len(optics.sersic_variances)):
             galaxy, psf = optics.sersic_variances[i], optics.psf_variances[j]
-            while galaxy * size + psf > limit and row < len(mixture) - 1:
+            while galaxy * size + psf > limit and row < rows - 1:
                 row, limit = row + 1, limit * MERGE_RATIO
             step = optics.sersic_shares[below + 1, i] - optics.sersic_shares[below, i]
             share = optics.psf_shares[j] * (optics.sersic_shares[below, i] + (place - below) * step)
@@ -111,7 +115,7 @@ def _blur_galaxy(model: np.ndarray, size: float, optics: Optics, mixture: np.nda
             mixture[row, PSF_SLOPE] += slope * psf
 
     count = 0
-    for row in range(len(mixture)):
+    for row in range(rows):
         share, slope = mixture[row, SHARE], mixture[row, SHARE_SLOPE]
         if share > 1e-4:
             galaxy, psf = mixture[row, GALAXY_PART] / share, mixture[row, PSF_PART] / share
@@ -177,18 +181,8 @@ def brightness(model: np.ndarray, mixture: np.ndarray, x: float, y: float) -> fl
     dx, dy, total = x - model[X], y - model[Y], 0.0
     for row in range(len(mixture)):
         a, b, c = precision(mixture[row])
-        distance = np.float32(a * dx * dx + 2 * b * dx * dy + c * dy * dy)
-        total += mixture[row, HEIGHT] * gaussian(distance)
+        total += mixture[row, HEIGHT] * math.exp(-(a * dx * dx + 2 * b * dx * dy + c * dy * dy) / 2)
     return model[FLUX] * total
-
-
-@kernel(fastmath=True, _nrt=False)
-def add_gaussian(
-    row: np.ndarray, flux: float, dx: np.ndarray, dy: np.ndarray, out: np.ndarray
-) -> None:
-    (a, b, c), peak = precision(row), np.float32(flux * row[HEIGHT])
-    for i in range(len(out)):
-        out[i] += peak * gaussian(dx[i] * (a * dx[i] + (b + b) * dy[i]) + c * dy[i] * dy[i])
 
 
 @kernel(fastmath=True)
@@ -196,30 +190,34 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
     """Add `sign` times the model to the image."""
     mixture = np.empty(MIXTURE_SHAPE)
     mixture = mixture[: mix(model, optics, mixture)]
-    level = drawn_level(model)
-    radius = reach(model, mixture, level, LEAST_DRAWN)
+    radius = reach(model, mixture, drawn_level(model), LEAST_DRAWN)
     x0, x1 = max(int(model[X] - radius), 0), min(int(model[X] + radius) + 2, image.shape[1])
     y0, y1 = max(int(model[Y] - radius), 0), min(int(model[Y] + radius) + 2, image.shape[0])
-    if x1 <= x0:
-        return
-    width = x1 - x0
-    dx, dy = np.empty(BATCH, np.float32), np.empty(BATCH, np.float32)
-    values = np.empty(BATCH, np.float32)
-    for top in range(y0, y1, BATCH // width):
-        rows = min(BATCH // width, y1 - top)
-        for y in range(rows):
-            across, down, zeroed = dx[y * width :], dy[y * width :], values[y * width :]
-            left, here = np.float32(x0 - model[X]), np.float32(top + y - model[Y])
-            for x in range(width):
-                across[x], down[x], zeroed[x] = left + np.float32(x), here, 0
-        gap = max(top - model[Y], model[Y] - (top + rows - 1))
-        for row in range(len(mixture)):
-            if gap < 32 or gap < gaussian_reach(model, mixture[row], level / 16):
-                add_gaussian(mixture[row], sign * model[FLUX], dx, dy, values[: rows * width])
-        for y in range(rows):
-            line, drawn = image[top + y, x0:x1], values[y * width :]
-            for x in range(width):
-                line[x] += drawn[x]
+    terms = np.empty((len(mixture), 5), np.float32)
+    for k in range(len(mixture)):
+        a, b, c = precision(mixture[k])
+        terms[k, 0], terms[k, 1], terms[k, 2] = a, b + b, c
+        terms[k, 3] = sign * model[FLUX] * mixture[k, HEIGHT]
+        terms[k, 4] = LAST_SQUARE * mixture[k, MAJOR_VARIANCE]
+    for y in range(y0, y1, 2):
+        dy, below = np.float32(y - model[Y]), np.float32(y + 1 - model[Y])
+        for x in range(x0, x1, LANES):
+            left = np.float32(x - model[X])
+            gap = max(left, -left - LANES, 0) ** 2 + max(dy, -below, 0) ** 2
+            dx, upper, lower = counting() + left, filled(0), filled(0)
+            for k in range(len(terms)):
+                if gap < terms[k, 4]:
+                    along, cross = terms[k, 0] * dx * dx, terms[k, 1] * dx
+                    upper += terms[k, 3] * gaussian(along + dy * (cross + terms[k, 2] * dy))
+                    lower += terms[k, 3] * gaussian(along + below * (cross + terms[k, 2] * below))
+            _add_lanes(image, y, x, upper, x1 - x)
+            _add_lanes(image, y + 1, x, lower, (x1 - x) * (y + 1 < y1))
+
+
+@inline
+def _add_lanes(image: np.ndarray, y: int, x: int, values: Any, count: int) -> None:
+    wanted = between(0, count)
+    store(image, (y, x), load(image, (y, x), wanted) + values, wanted)
 
 
 def draw_all(models: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> None:

@@ -41,7 +41,7 @@ from .model import (
     psf_fwhm,
 )
 from .samples import Canvas
-from .solver import LEVEL, Problem, clip, copy_model, linearise, solve, variance
+from .solver import LEVEL, Problem, clip, copy_model, linearise, newton_step, solve, variance
 from .stamps import Stamp, cut_out, segment_reach
 
 KRON_FACTOR, KRON_SEARCH = 2.5, 3.5  # the first moment is taken within this many half-light radii
@@ -80,6 +80,7 @@ def weigh(
         solve(other, FREE_FLUX, optics, problem, count)
         states[i]["sky"] = problem.sky[LEVEL]
         linearise(other, free, problem.sky[LEVEL], optics, problem, count)
+        newton_step(problem, free + 1, 0.0)
         row["shape_error"] = math.sqrt(variance(problem, free + 1, FLUX))
         row["xerr"] = math.sqrt(variance(problem, free + 1, X))
         row["yerr"] = math.sqrt(variance(problem, free + 1, Y))

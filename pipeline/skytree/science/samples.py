@@ -9,11 +9,14 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
+from .lanes import LANES, between, counting, filled, load, pair_sums, store, where
+
 # Samples are columns: offsets from an origin, a value and its inverse variance.
 DX, DY, VALUE, WEIGHT = range(4)
-UNBINNED = 8  # half the side of the square of single pixels; blocks double at each doubling of it
+# Half the side of the square of single pixels. Blocks double at each doubling of it, so that a
+# row of blocks is always one vector.
+UNBINNED = LANES // 2
 MAX_SAMPLES = 1440  # that square and six rings of blocks, which reach 512 pixels; or one row of it
-LANES = 16  # samples are padded to whole vectors
 # No model is better than this share of its light, so a bright core cannot outvote all the rest.
 # A large galaxy has a bulge, a bar or arms, and its flux is in its outskirts: its share is greater.
 MODEL_ERROR, LARGE_MODEL_ERROR = 0.015, 0.4
@@ -41,46 +44,61 @@ def weight_under_light(weight: Any, light: Any, inverse_gain: Any, error: Any) -
     return weight / (np.float32(1) + weight * light * (inverse_gain + error * error * light))
 
 
-@kernel(fastmath=True, _nrt=False)
-def _sum_columns(
-    canvas: Canvas,
-    rows: tuple[int, int],
-    x0: int,
-    y: int,
-    error: float,
-    sums: np.ndarray,
-    width: int,
-) -> None:
-    """Down each column from `x0`: the summed weight, and its products with residual and row."""
-    for x in range(width):
-        sums[DY, x] = sums[VALUE, x] = sums[WEIGHT, x] = 0
-    inverse_gain, share = np.float32(canvas.inverse_gain), np.float32(error)
-    for row in range(max(rows[0], 0), min(rows[1], len(canvas.image))):
-        image, residual = canvas.image[row, x0:], canvas.residual[row, x0:]
-        weights, dy = canvas.weight[row, x0:], np.float32(row - y)
-        for x in range(width):
-            light = max(image[x] - min(residual[x], np.float32(CLEARLY_LIGHT)), np.float32(0))
-            weight = weight_under_light(weights[x], light, inverse_gain, share)
-            sums[WEIGHT, x] += weight
-            sums[VALUE, x] += weight * residual[x]
-            sums[DY, x] += weight * dy
+@inline
+def _weighed(canvas: Canvas, row: int, left: int, wanted: Any, error: Any) -> tuple[Any, Any]:
+    """The residual and the weight of a vector of pixels; both are zero where it is not `wanted`."""
+    image, residual = load(canvas.image, (row, left), wanted), load(canvas.residual, (row, left), wanted)
+    light = max(image - min(residual, CLEARLY_LIGHT), 0)
+    weight = load(canvas.weight, (row, left), wanted)
+    return residual, weight_under_light(weight, light, np.float32(canvas.inverse_gain), error)
 
 
 @inline
-def _add_block(sums: np.ndarray, start: int, stop: int, dx: int, sample: np.ndarray) -> bool:
-    """Write the weighted means of these columns to `sample`; False if they have no weight."""
-    total = value = sum_x = sum_y = np.float32(0)
-    for column in range(np.uint64(start), np.uint64(stop)):
-        weight = sums[WEIGHT, column]
-        total, sum_x = total + weight, sum_x + weight * (np.float32(column) + np.float32(dx))
-        value, sum_y = value + sums[VALUE, column], sum_y + sums[DY, column]
-    inverse = np.float32(1) / total
-    sample[DX], sample[DY] = sum_x * inverse, sum_y * inverse
-    sample[VALUE], sample[WEIGHT] = value * inverse, total
-    return bool(total > 0)
+def _append(samples: np.ndarray, count: int, sample: Any, start: int, stop: int) -> int:
+    """Add lanes `start` to `stop` of a vector of samples to the `count` so far."""
+    dx, dy, value, weight = sample
+    kept = between(start, stop)
+    store(samples, (DX, count - start), dx, kept)
+    store(samples, (DY, count - start), dy, kept)
+    store(samples, (VALUE, count - start), value, kept)
+    store(samples, (WEIGHT, count - start), weight, kept)
+    return count + max(stop - start, 0)
 
 
-@kernel(fastmath={"contract", "arcp"}, _nrt=False)
+@inline
+def _sum_columns(canvas: Canvas, x: int, y: int, dx: int, rows: Any, error: Any) -> Any:
+    """Down a vector of columns from `dx`: the weight times each offset, times the value, and alone."""
+    wanted = between(-x - dx, canvas.image.shape[1] - x - dx)
+    down = values = weights = filled(0)
+    for row in rows:
+        residual, weight = _weighed(canvas, row, x + dx, wanted, error)
+        down, values, weights = down + weight * (row - y), values + weight * residual, weights + weight
+    return weights * (counting() + dx), down, values, weights
+
+
+@inline
+def _block_means(sums: np.ndarray, side: int) -> Any:
+    """Add up the columns of each block, in place. A block with no weight is all zeros."""
+    while side > 1:
+        side //= 2
+        for at in range(0, side * LANES, LANES):
+            for k in range(4):
+                pairs = pair_sums(load(sums, (k, 2 * at)), load(sums, (k, 2 * at + LANES)))
+                store(sums, (k, at), pairs)
+    weight = load(sums, (WEIGHT, 0))
+    inverse = where(weight > 0, 1 / weight, 0)
+    dx, dy, value = load(sums, (DX, 0)), load(sums, (DY, 0)), load(sums, (VALUE, 0))
+    return dx * inverse, dy * inverse, value * inverse, weight
+
+
+@inline
+def _blocks_within(radius: float, dy: int, side: int) -> int:
+    """How many blocks to each side, of the row that starts at `dy`, have their middles within."""
+    chord = radius * radius - (dy + (side - 1) / 2) ** 2
+    return min(int(math.sqrt(max(chord, 0.0)) / side + 0.5), UNBINNED)
+
+
+@kernel(_nrt=False)
 def gather(
     canvas: Canvas,
     x: int,
@@ -90,26 +108,37 @@ def gather(
     samples: np.ndarray,
     sums: np.ndarray,
 ) -> int:
-    """Fill `samples` with the residual within `radius` of a pixel; return their number."""
-    count, side, inner = 0, 1, 0
+    """Fill `samples` with the residual within `radius` of a pixel; return their number.
+
+    That is a whole number of vectors, and some samples may have no weight.
+    """
+    (height, width), share, middle, count = canvas.image.shape, np.float32(error), UNBINNED, 0
+    for row in range(max(y - middle, 0), min(y + middle, height)):
+        half = _blocks_within(radius, row - y, 1)
+        start, stop = middle - min(half, x), middle + min(half, width - x)
+        value, weight = _weighed(canvas, row, x - middle, between(start, stop), share)
+        sample = counting() - middle, filled(row - y), value, weight
+        count = _append(samples, count, sample, start, stop)
+
+    side, inner = 2, UNBINNED
     while inner < radius:
-        outer = UNBINNED * side
-        for dy in range(-outer, outer, side):
-            chord = radius**2 - (dy + (side - 1) / 2) ** 2
-            if chord <= 0:
+        for dy in range(-2 * inner, 2 * inner, side):
+            rows = range(max(y + dy, 0), min(y + dy + side, height))
+            half, hollow = _blocks_within(radius, dy, side), middle // 2 * (-inner <= dy < inner)
+            if half <= hollow or len(rows) == 0:
                 continue
-            end = min(int(math.sqrt(chord) / side + 0.5) * side, outer)
-            hollow = inner if -inner <= dy < inner else 0
-            x0, x1 = max(x - end, 0), min(x + end, canvas.image.shape[1])
-            if end <= hollow or x1 <= x0:
-                continue
-            _sum_columns(canvas, (y + dy, y + dy + side), x0, y, error, sums, x1 - x0)
-            for dx in range(-end, end, side):
-                start, stop = max(x + dx - x0, 0), min(x + dx + side, x1) - x0
-                if stop > start and not -hollow <= dx < hollow:
-                    count += _add_block(sums, start, stop, x0 - x, samples[:, count])
-        side, inner = 2 * side, outer
-    while count % LANES:
-        samples[DX, count] = samples[DY, count] = samples[VALUE, count] = samples[WEIGHT, count] = 0
-        count += 1
-    return count
+            for at in range(0, side * LANES, LANES):
+                left, right = at - 2 * inner, at - 2 * inner + LANES
+                near, far = max(left, -right), max(-left, right)
+                needed = rows if near < half * side and far > hollow * side else range(0)
+                across, down, values, weights = _sum_columns(canvas, x, y, left, needed, share)
+                store(sums, (DX, at), across)
+                store(sums, (DY, at), down)
+                store(sums, (VALUE, at), values)
+                store(sums, (WEIGHT, at), weights)
+            sample = _block_means(sums, side)
+            count = _append(samples, count, sample, middle - half, middle - hollow)
+            count = _append(samples, count, sample, middle + hollow, middle + half)
+        side, inner = 2 * side, 2 * inner
+    nothing = filled(0)
+    return _append(samples, count, (nothing, nothing, nothing, nothing), 0, -count % LANES)

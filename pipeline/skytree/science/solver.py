@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
+from .lanes import LANES, filled, load, store, total
 from .model import (
     E1,
     E2,
@@ -42,7 +43,7 @@ from .model import (
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 from .samples import DX, DY, MAX_SAMPLES, VALUE, WEIGHT
 
-MAX_PARAMETERS = FREE_ALL + 1  # the sky comes last
+MAX_PARAMETERS = int(FREE_ALL) + 1  # the sky comes last
 MAX_STEPS = 12
 CONVERGED = 0.12  # a step that promises a smaller fall in chi-squared is not taken
 # Weak Gaussian priors, which matter only where the data say little.
@@ -58,11 +59,12 @@ class Problem(NamedTuple):
 
     samples: np.ndarray
     sky: np.ndarray  # the fitted level, its prior mean and the prior's inverse variance
-    slopes: np.ndarray  # of the models against each parameter, at each sample
+    slopes: np.ndarray  # of the models against each parameter, at each sample; then the misfit
     sums: np.ndarray
-    misfit: np.ndarray
     mixture: np.ndarray
-    normal: np.ndarray  # the normal equations, with the right-hand side as the last column
+    terms: np.ndarray
+    normal: np.ndarray  # the normal equations' lower triangle; the row after it is their right side
+    kept: np.ndarray  # the normal equations from before a step
     factor: np.ndarray
     step: np.ndarray
     trial: np.ndarray
@@ -70,18 +72,22 @@ class Problem(NamedTuple):
 
 
 LEVEL, PRIOR_LEVEL, PRIOR_WEIGHT = range(3)
+# A Gaussian's terms: its inverse covariance and peak, how many times its covariance holds the
+# galaxy's, and the slopes against the index of that covariance and of the log of its share.
+A, B, C, PEAK, PART, INDEX_XX, INDEX_XY, INDEX_YY, INDEX_SHARE, TERMS = range(10)
 
 
 def new_problem() -> Problem:
-    square = (MAX_PARAMETERS, MAX_PARAMETERS + 1)
+    square = (MAX_PARAMETERS + 1, MAX_PARAMETERS + 1)
     return Problem(
         samples=np.zeros((4, MAX_SAMPLES), np.float32),
         sky=np.zeros(3),
-        slopes=np.zeros((MAX_PARAMETERS, MAX_SAMPLES), np.float32),
+        slopes=np.zeros((MAX_PARAMETERS + 1, MAX_SAMPLES), np.float32),
         sums=np.zeros((4, MAX_SAMPLES), np.float32),
-        misfit=np.zeros(MAX_SAMPLES, np.float32),
         mixture=np.zeros(MIXTURE_SHAPE),
+        terms=np.zeros((MIXTURE_SHAPE[0], TERMS), np.float32),
         normal=np.zeros(square),
+        kept=np.zeros(square),
         factor=np.zeros(square),
         step=np.zeros(MAX_PARAMETERS),
         trial=np.zeros((2, MODEL_SIZE)),
@@ -89,65 +95,104 @@ def new_problem() -> Problem:
     )
 
 
+@inline
+def _list_terms(model: np.ndarray, optics: Optics, problem: Problem) -> int:
+    mixture, terms = problem.mixture, problem.terms[: mix(model, optics, problem.mixture)]
+    gxx, gxy, gyy = galaxy_matrix(model)
+    for k in range(len(terms)):
+        row = mixture[k]
+        terms[k, A], terms[k, B], terms[k, C] = precision(row)
+        terms[k, PEAK], terms[k, PART] = row[HEIGHT], row[GALAXY_PART]
+        terms[k, INDEX_XX] = (row[GALAXY_SLOPE] * gxx + row[PSF_SLOPE] * model[PSF_XX]) / 2
+        terms[k, INDEX_XY] = row[GALAXY_SLOPE] * gxy + row[PSF_SLOPE] * model[PSF_XY]
+        terms[k, INDEX_YY] = (row[GALAXY_SLOPE] * gyy + row[PSF_SLOPE] * model[PSF_YY]) / 2
+        terms[k, INDEX_SHARE] = row[SHARE_SLOPE] / row[SHARE]
+    return len(terms)
+
+
+@inline
+def _term_at(term: np.ndarray, dx: Any, dy: Any) -> tuple[Any, Any, Any]:
+    """A Gaussian's value at these offsets, and its inverse covariance times them."""
+    u, v = term[A] * dx + term[B] * dy, term[B] * dx + term[C] * dy
+    return term[PEAK] * gaussian(u * dx + v * dy), u, v
+
+
+@inline
+def _point_slopes(terms: np.ndarray, dx: Any, dy: Any) -> tuple[Any, Any, Any]:
+    profile = by_x = by_y = filled(0)
+    for k in range(len(terms)):
+        value, u, v = _term_at(terms[k], dx, dy)
+        profile, by_x, by_y = profile + value, by_x + value * u, by_y + value * v
+    return profile, by_x, by_y
+
+
+@inline
+def _galaxy_slopes(terms: np.ndarray, dx: Any, dy: Any) -> Any:
+    """As `_point_slopes`, then those against the galaxy's xx / 2, xy and yy / 2, and its index."""
+    profile = by_x = by_y = by_xx = by_xy = by_yy = by_index = filled(0)
+    for k in range(len(terms)):
+        term = terms[k]
+        value, u, v = _term_at(term, dx, dy)
+        profile, by_x, by_y = profile + value, by_x + value * u, by_y + value * v
+        uu, uv, vv, part = u * u - term[A], u * v - term[B], v * v - term[C], value * term[PART]
+        by_xx, by_xy, by_yy = by_xx + part * uu, by_xy + part * uv, by_yy + part * vv
+        by_index += value * (
+            term[INDEX_SHARE] + term[INDEX_XX] * uu + term[INDEX_XY] * uv + term[INDEX_YY] * vv
+        )
+    return profile, by_x, by_y, by_xx, by_xy, by_yy, by_index
+
+
 @kernel(fastmath=True, _nrt=False)
 def differentiate(
-    model: np.ndarray, mixture: np.ndarray, samples: np.ndarray, count: int, slopes: np.ndarray
+    model: np.ndarray, optics: Optics, problem: Problem, count: int, slopes: np.ndarray
 ) -> None:
     """Fill the 1, 3 or 7 rows of `slopes` with the model's derivatives at each sample.
 
     A Gaussian g with inverse covariance P has, for u = P·offset, the slope g·u against its centre
     and g·(u uᵀ − P)/2 against its covariance. Each shape parameter moves the covariance.
     """
-    for parameter in range(len(slopes)):
-        for i in range(count):
-            slopes[parameter, i] = 0
-    x, y, flux = np.float32(model[X]), np.float32(model[Y]), np.float32(model[FLUX])
+    terms, flux = problem.terms[: _list_terms(model, optics, problem)], model[FLUX]
     gxx, gxy, gyy = galaxy_matrix(model)
-    size = math.exp(2 * model[LOG_RADIUS])
-    lean = size / math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2)
-    for index in range(len(mixture)):
-        row = mixture[index]
-        (a, b, c), peak, part = precision(row), np.float32(row[HEIGHT]), row[GALAXY_PART]
-        by_radius = np.float32(part * gxx), np.float32(2 * part * gxy), np.float32(part * gyy)
-        stretch = np.float32(part * size / 2)
-        swell = np.float32(part * lean * model[E1] / 2), np.float32(part * lean * model[E2] / 2)
-        by_index = (
-            np.float32((row[GALAXY_SLOPE] * gxx + row[PSF_SLOPE] * model[PSF_XX]) / 2),
-            np.float32(row[GALAXY_SLOPE] * gxy + row[PSF_SLOPE] * model[PSF_XY]),
-            np.float32((row[GALAXY_SLOPE] * gyy + row[PSF_SLOPE] * model[PSF_YY]) / 2),
-            np.float32(row[SHARE_SLOPE] / row[SHARE]),
-        )
-        for i in range(count):
-            dx, dy = samples[DX, i] - x, samples[DY, i] - y
-            u, v = a * dx + b * dy, b * dx + c * dy
-            value = peak * gaussian(u * dx + v * dy)
-            slopes[FLUX, i] += value
-            value *= flux
-            if len(slopes) > FREE_FLUX:
-                slopes[X, i] += value * u
-                slopes[Y, i] += value * v
-            if len(slopes) == FREE_ALL:
-                uu, uv, vv = value * (u * u - a), value * (u * v - b), value * (v * v - c)
-                slopes[LOG_RADIUS, i] += by_radius[0] * uu + by_radius[1] * uv + by_radius[2] * vv
-                slopes[E1, i] += swell[0] * (uu + vv) + stretch * (uu - vv)
-                slopes[E2, i] += swell[1] * (uu + vv) + stretch * (uv + uv)
-                slopes[LOG_INDEX, i] += (
-                    by_index[0] * uu + by_index[1] * uv + by_index[2] * vv + by_index[3] * value
-                )
-
-
-@kernel(fastmath=True, _nrt=False, forceinline=True)
-def weighted_dot(a: np.ndarray, b: np.ndarray, weight: np.ndarray, count: int) -> float:
-    total = np.float32(0)
-    for i in range(count):
-        total += a[i] * b[i] * weight[i]
-    return float(total)
+    size = flux * math.exp(2 * model[LOG_RADIUS])
+    lean = size / math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2) / 2
+    for i in range(0, count, LANES):
+        dx, dy = load(problem.samples, (DX, i)) - model[X], load(problem.samples, (DY, i)) - model[Y]
+        if len(slopes) == FREE_FLUX:
+            store(slopes, (FLUX, i), _point_slopes(terms, dx, dy)[0])
+            continue
+        if len(slopes) == FREE_ALL:
+            profile, by_x, by_y, xx, xy, yy, by_index = _galaxy_slopes(terms, dx, dy)
+            store(slopes, (LOG_RADIUS, i), flux * (gxx * xx + 2 * gxy * xy + gyy * yy))
+            store(slopes, (E1, i), lean * model[E1] * (xx + yy) + size / 2 * (xx - yy))
+            store(slopes, (E2, i), lean * model[E2] * (xx + yy) + size * xy)
+            store(slopes, (LOG_INDEX, i), flux * by_index)
+        else:
+            profile, by_x, by_y = _point_slopes(terms, dx, dy)
+        store(slopes, (FLUX, i), profile)
+        store(slopes, (X, i), flux * by_x)
+        store(slopes, (Y, i), flux * by_y)
 
 
 @inline
-def add_prior(normal: np.ndarray, parameter: int, offset: float, weight: float) -> float:
+def _weighted_products(problem: Problem, rows: int, count: int) -> None:
+    """Fill the lower triangle of `normal` from the first rows of `slopes`, three at a time."""
+    slopes, normal = problem.slopes, problem.normal
+    for i in range(rows):
+        for j in range(0, i + 1, 3):
+            first = second = third = filled(0)
+            for at in range(0, count, LANES):
+                weighted = load(slopes, (i, at)) * load(problem.samples, (WEIGHT, at))
+                first += weighted * load(slopes, (j, at))
+                second += weighted * load(slopes, (j + 1, at))
+                third += weighted * load(slopes, (j + 2, at))
+            normal[i, j], normal[i, j + 1] = total(first), total(second)
+            normal[i, j + 2] = total(third)
+
+
+@inline
+def add_prior(normal: np.ndarray, size: int, parameter: int, offset: float, weight: float) -> float:
     normal[parameter, parameter] += weight
-    normal[parameter, -1] -= weight * offset
+    normal[size, parameter] -= weight * offset
     return weight * offset * offset
 
 
@@ -156,66 +201,75 @@ def linearise(
     models: np.ndarray, free: int, sky: float, optics: Optics, problem: Problem, count: int
 ) -> float:
     """Fill the normal equations about these models, and return chi-squared with the priors."""
-    samples, slopes, normal = problem.samples, problem.slopes, problem.normal
-    misfit, weight, last = problem.misfit, problem.samples[WEIGHT], len(models) * free
-    for i in range(count):
-        misfit[i], slopes[last, i] = samples[VALUE, i] - np.float32(sky), 1
+    slopes, normal, size = problem.slopes, problem.normal, len(models) * free + 1
     for k in range(len(models)):
-        mixture = problem.mixture[: mix(models[k], optics, problem.mixture)]
-        differentiate(models[k], mixture, samples, count, slopes[k * free : (k + 1) * free])
-        flux, profile = np.float32(models[k, FLUX]), slopes[k * free]
-        for i in range(count):
-            misfit[i] -= flux * profile[i]
-    for i in range(last + 1):
-        for j in range(i + 1):
-            normal[i, j] = weighted_dot(slopes[i], slopes[j], weight, count)
-        normal[i, -1] = weighted_dot(slopes[i], misfit, weight, count)
+        differentiate(models[k], optics, problem, count, slopes[k * free : (k + 1) * free])
+    for i in range(0, count, LANES):
+        misfit = load(problem.samples, (VALUE, i)) - sky
+        for k in range(len(models)):
+            misfit -= models[k, FLUX] * load(slopes, (k * free, i))
+        store(slopes, (size - 1, i), filled(1))
+        store(slopes, (size, i), misfit)
+    _weighted_products(problem, size + 1, count)
 
-    chi2 = weighted_dot(misfit, misfit, weight, count)
-    chi2 += add_prior(normal, last, sky - problem.sky[PRIOR_LEVEL], problem.sky[PRIOR_WEIGHT])
+    chi2, raised = normal[size, size], sky - problem.sky[PRIOR_LEVEL]
+    chi2 += add_prior(normal, size, size - 1, raised, problem.sky[PRIOR_WEIGHT])
     if free == FREE_ALL:
         model = models[0]
-        size = model[LOG_RADIUS] - math.log(TYPICAL_RADIUS * psf_fwhm(model))
+        larger = model[LOG_RADIUS] - math.log(TYPICAL_RADIUS * psf_fwhm(model))
         index = model[LOG_INDEX] - TYPICAL_LOG_INDEX
-        chi2 += add_prior(normal, LOG_RADIUS, size, LOG_RADIUS_SPREAD**-2)
-        chi2 += add_prior(normal, LOG_INDEX, index, LOG_INDEX_SPREAD**-2)
-        chi2 += add_prior(normal, E1, model[E1], ELLIPTICITY_SPREAD**-2)
-        chi2 += add_prior(normal, E2, model[E2], ELLIPTICITY_SPREAD**-2)
+        chi2 += add_prior(normal, size, LOG_RADIUS, larger, LOG_RADIUS_SPREAD**-2)
+        chi2 += add_prior(normal, size, LOG_INDEX, index, LOG_INDEX_SPREAD**-2)
+        chi2 += add_prior(normal, size, E1, model[E1], ELLIPTICITY_SPREAD**-2)
+        chi2 += add_prior(normal, size, E2, model[E2], ELLIPTICITY_SPREAD**-2)
     return chi2
 
 
-@kernel(_nrt=False)
-def newton_step(problem: Problem, size: int, damping: float) -> float:
-    """Solve the damped normal equations by Cholesky; return the promised fall in chi-squared."""
+@inline
+def _eliminate(problem: Problem, size: int, damping: float) -> float:
+    """Factorise as L D Lᵀ, which needs no root, and solve. `factor` gets L, with 1 / D for its 1s."""
     normal, factor, step = problem.normal, problem.factor, problem.step
     promise = 0.0
-    for i in range(size):
-        for j in range(i + 1):
-            value = normal[i, j] * (1 + damping) if i == j else normal[i, j]
+    for j in range(size):
+        pivot = normal[j, j] * (1 + damping)
+        for k in range(j):
+            step[k] = factor[k, j]
+            pivot -= factor[j, k] * step[k]
+        # The floor freezes a parameter that the data do not constrain.
+        factor[j, j] = inverse = 1 / max(pivot, 1e-6 * normal[j, j], 1e-30)
+        for i in range(j + 1, size + 1):
+            value = normal[i, j]
             for k in range(j):
-                value -= factor[i, k] * factor[j, k]
-            if i == j:  # the floor freezes a parameter that the data do not constrain
-                factor[i, i] = math.sqrt(max(value, 1e-6 * normal[i, i], 1e-30))
-            else:
-                factor[i, j] = value / factor[j, j]
-        value = normal[i, -1]
-        for k in range(i):
-            value -= factor[i, k] * step[k]
-        step[i] = value / factor[i, i]
-        promise += step[i] ** 2
+                value -= factor[i, k] * step[k]
+            factor[i, j], factor[j, i] = value * inverse, value
+        promise += factor[size, j] * factor[j, size]
     for i in range(size - 1, -1, -1):
-        for k in range(i + 1, size):
-            step[i] -= factor[k, i] * step[k]
-        step[i] /= factor[i, i]
+        value = factor[size, i]
+        for k in range(size - 1, i, -1):
+            value -= factor[k, i] * step[k]
+        step[i] = value
     return promise
 
 
-@inline
+@kernel(fastmath={"contract"}, _nrt=False)
+def newton_step(problem: Problem, size: int, damping: float) -> float:
+    """Solve the damped normal equations; return the promised fall in chi-squared."""
+    if size == MAX_PARAMETERS:  # the same, but a size known when compiling unrolls the loops
+        return _eliminate(problem, MAX_PARAMETERS, damping)
+    return _eliminate(problem, size, damping)
+
+
+@kernel(_nrt=False)
 def variance(problem: Problem, size: int, parameter: int) -> float:
-    """One parameter's variance with all the others free, from the last normal equations."""
-    for i in range(size):
-        problem.normal[i, -1] = 1.0 if i == parameter else 0.0
-    return newton_step(problem, size, 0.0)
+    """One parameter's variance with all the others free, after an undamped `newton_step`."""
+    factor, column, result = problem.factor, problem.kept[0], 0.0
+    for i in range(parameter, size):
+        value = 1.0 if i == parameter else 0.0
+        for k in range(parameter, i):
+            value -= factor[i, k] * column[k]
+        column[i] = value
+        result += value * value * factor[i, i]
+    return result
 
 
 @inline
@@ -252,9 +306,16 @@ def advance(model: np.ndarray, step: np.ndarray, free: int, moved: np.ndarray) -
 
 @inline
 def freeze_index_at_bound(model: np.ndarray, normal: np.ndarray) -> None:
-    push = normal[LOG_INDEX, -1]
+    push = normal[MAX_PARAMETERS, LOG_INDEX]
     if model[LOG_INDEX] >= MAX_LOG_INDEX if push > 0 else model[LOG_INDEX] <= MIN_LOG_INDEX:
         normal[LOG_INDEX, LOG_INDEX] *= 1e9
+
+
+@inline
+def _copy_equations(normal: np.ndarray, to: np.ndarray, size: int) -> None:
+    for i in range(size + 1):
+        for j in range(MAX_PARAMETERS):
+            to[i, j] = normal[i, j]
 
 
 @kernel(_nrt=False)
@@ -276,12 +337,13 @@ def solve(
         for k in range(len(models)):
             advance(models[k], problem.step[k * free :], free, trial[k])
         sky = problem.sky[LEVEL] + problem.step[size - 1]
+        _copy_equations(problem.normal, problem.kept, size)
         tried = linearise(trial, free, sky, optics, problem, count)
         if tried < chi2:
             for k in range(len(models)):
                 copy_model(trial[k], models[k])
             problem.sky[LEVEL], chi2, damping = sky, tried, damping / 10
         else:
-            linearise(models, free, problem.sky[LEVEL], optics, problem, count)
+            _copy_equations(problem.kept, problem.normal, size)
             damping = max(10 * damping, 0.03)
     return first, chi2

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc
 
-from maxtree_gpu.jit import kernel
+from maxtree_gpu.jit import inline, kernel
 
 from ..errors import SkytreeError
 from .detect import branches_of
 from .frame import Frame
+from .lanes import LANES, between, counting, filled, load, total, where
 from .model import FWHM_PER_SIGMA, gaussian
 from .psf import PROFILE_REACH, Psf, fit_profile, moffat, position_terms, psf_of_width
 from .significance import Pyramid, Scale, View
@@ -41,6 +42,32 @@ SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
 X, Y, HEIGHT, LOG_SIGMA, E1, E2, PEDESTAL, FRAME = range(8)
 
 
+@inline
+def _windowed_moments(
+    image: np.ndarray,
+    weight: np.ndarray,
+    sky: float,
+    top: int,
+    left: int,
+    side: int,
+    offset: tuple[float, float],
+    shape: tuple[float, float, float],
+) -> tuple[float, ...]:
+    """Of a square through a Gaussian window: the moments to the second, and the window's lost area."""
+    light = sx = sy = sxx = sxy = syy = lost = filled(0)
+    for k in range(0, side, LANES):
+        dx, wanted = counting() + (offset[0] + k), between(0, side - k)
+        for row in range(side):
+            dy, at = offset[1] + row, (top + row, left + k)
+            squared = dx * (shape[0] * dx + shape[1] * dy) + shape[2] * dy * dy
+            window = where(wanted, gaussian(squared), 0)
+            lost += where(load(weight, at, wanted) > 0, 0, window)
+            value = window * (load(image, at, wanted) - sky)
+            light, sx, sy = light + value, sx + value * dx, sy + value * dy
+            sxx, sxy, syy = sxx + value * dx * dx, sxy + value * dx * dy, syy + value * dy * dy
+    return total(light), total(sx), total(sy), total(sxx), total(sxy), total(syy), total(lost)
+
+
 @kernel(fastmath=True)
 def _fit_cores(image: np.ndarray, weight: np.ndarray, cores: np.ndarray) -> None:
     """Adaptive moments (Bernstein and Jarvis 2002), in place. A failure leaves no height."""
@@ -53,32 +80,20 @@ def _fit_cores(image: np.ndarray, weight: np.ndarray, cores: np.ndarray) -> None
             inside = 0 <= left < image.shape[1] - 2 * half and 0 <= top < image.shape[0] - 2 * half
             if not (inside and area > 0.02 and min(xx, yy) > 0 and half < 80):
                 break
-            total = sx = sy = sxx = sxy = syy = lost = 0.0
-            for row in range(top, top + 2 * half + 1):
-                values, weights = image[row, left:], weight[row, left:]
-                for k in range(2 * half + 1):
-                    dx, dy = left + k - x, row - y
-                    window = gaussian(
-                        np.float32((yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / area)
-                    )
-                    lost += window * (weights[k] == 0)
-                    value = window * (values[k] - core[PEDESTAL])
-                    total, sx, sy = total + value, sx + value * dx, sy + value * dy
-                    sxx, sxy, syy = (
-                        sxx + value * dx * dx,
-                        sxy + value * dx * dy,
-                        syy + value * dy * dy,
-                    )
-            if total <= 0 or lost > 0.05:
+            offset, shape = (left - x, top - y), (yy / area, -2 * xy / area, xx / area)
+            light, sx, sy, sxx, sxy, syy, lost = _windowed_moments(
+                image, weight, core[PEDESTAL], top, left, 2 * half + 1, offset, shape
+            )
+            if light <= 0 or lost > 0.05:
                 break
-            dx, dy = sx / total, sy / total
+            dx, dy = sx / light, sy / light
             # Steps of 1.6 times the mismatch get there in a few rounds without ringing.
-            grow_x, grow_y = 2 * (sxx / total - dx * dx) - xx, 2 * (syy / total - dy * dy) - yy
+            grow_x, grow_y = 2 * (sxx / light - dx * dx) - xx, 2 * (syy / light - dy * dy) - yy
             x, y, xx, yy = x + 2 * dx, y + 2 * dy, xx + 1.6 * grow_x, yy + 1.6 * grow_y
-            xy += 1.6 * (2 * (sxy / total - dx * dy) - xy)
+            xy += 1.6 * (2 * (sxy / light - dx * dy) - xy)
             if abs(grow_x) + abs(grow_y) + abs(dx) + abs(dy) < 2e-3 * (xx + yy):
                 size = math.sqrt(xx * yy - xy * xy)
-                core[X], core[Y], core[HEIGHT] = x, y, total / (math.pi * size)
+                core[X], core[Y], core[HEIGHT] = x, y, light / (math.pi * size)
                 core[LOG_SIGMA], core[E1], core[E2] = (
                     math.log(size) / 2,
                     (xx - yy) / 2 / size,
