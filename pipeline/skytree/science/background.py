@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from maxtree_gpu.jit import kernel
+from maxtree_gpu.jit import inline, kernel
 
 from ..pixels import PixelSource, Window
 from .mesh import Mesh, fill_gaps
@@ -26,7 +27,7 @@ BRIGHTEST_CELLS = 64
 MIN_EVEN_CELLS = 16
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
-# What `_summarise` finds in each cell.
+# What `_summarise_strip` finds in each cell.
 LEVEL, NOISE, WEIGHT, GOOD, PEAK, AT_PEAK, PEAK_WEIGHT = range(7)
 
 
@@ -62,23 +63,24 @@ class Background:
         return int(self.good_pixels[rows, columns].sum())
 
 
-@kernel(fastmath={"reassoc", "contract"})
-def _summarise(data: np.ndarray, weight: np.ndarray, cell: np.ndarray) -> None:
-    """One cell's statistics. `data` is NaN wherever `weight` is zero."""
-    height, width = data.shape
-    means, blocks = np.empty((CELL // BLOCK) ** 2), 0
-    peak = -np.inf
-    for top in range(0, height, BLOCK):
-        for left in range(0, width, BLOCK):
-            total, good = 0.0, 0
-            for y in range(top, min(top + BLOCK, height)):
-                row, weights = data[y, left : left + BLOCK], weight[y, left : left + BLOCK]
-                for x in range(len(row)):
-                    if weights[x] > 0:
-                        total, good = total + row[x], good + 1
-                        cell[WEIGHT] += weights[x]
-                        if row[x] > peak:
-                            peak, cell[PEAK_WEIGHT] = row[x], weights[x]
+@inline
+def _level_and_peak(values: np.ndarray, weights: np.ndarray, room: np.ndarray, cell: np.ndarray) -> None:
+    sums, counts, hefts, peaks, means, blocks = room[0], room[1], room[2], room[3], room[4], 0
+    for x in range(CELL):
+        hefts[x], peaks[x] = 0.0, -np.inf
+    for top in range(0, CELL, BLOCK):
+        for x in range(CELL):
+            total, good, heft, peak = 0.0, 0.0, hefts[x], peaks[x]
+            for y in range(BLOCK):
+                at = np.uintp((top + y) * CELL + x)
+                value, weight = values[at], weights[at]
+                total, good = total + (value if weight > 0 else 0.0), good + (weight > 0)
+                heft, peak = heft + weight, value if value > peak else peak
+            sums[x], counts[x], hefts[x], peaks[x] = total, good, heft, peak
+        for left in range(0, CELL, BLOCK):
+            total = good = 0.0
+            for x in range(left, left + BLOCK):
+                total, good = total + sums[x], good + counts[x]
             if good:
                 cell[GOOD] += good
                 place, blocks = blocks, blocks + 1
@@ -88,18 +90,27 @@ def _summarise(data: np.ndarray, weight: np.ndarray, cell: np.ndarray) -> None:
     if not blocks:
         return
     cell[LEVEL] = (means[blocks // 2] + means[(blocks - 1) // 2]) / 2
-    cell[WEIGHT] /= cell[GOOD]
-    cell[PEAK], top_level = peak, peak - 0.002 * (peak - cell[LEVEL])
-    for y in range(height):
-        for x in range(width):
-            cell[AT_PEAK] += data[y, x] >= top_level
+    highest = 0
+    for x in range(CELL):
+        cell[WEIGHT] += hefts[x] / cell[GOOD]
+        highest = x if peaks[x] > peaks[highest] else highest
+    cell[PEAK] = peak = peaks[highest]
+    while values[highest] != peak:
+        highest += CELL
+    top_level, at_peak = peak - 0.002 * (peak - cell[LEVEL]), 0
+    for i in range(CELL * CELL):
+        at_peak += values[i] >= top_level
+    cell[PEAK_WEIGHT], cell[AT_PEAK] = weights[highest], at_peak
 
-    # The twist of each 2×2 square holds the pixels' noise and almost none of the sources' light.
-    squares = np.empty((height - 1) * (width - 1))
-    for y in range(height - 1):
-        upper, lower, row = data[y], data[y + 1], squares[y * (width - 1) :]
-        for x in range(width - 1):
-            row[x] = weight[y, x] * (upper[x] - upper[x + 1] - lower[x] + lower[x + 1]) ** 2 / 4
+
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
+def _pixel_noise(values: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> float:
+    """The twist of each 2×2 square holds the pixels' noise and almost none of the sources' light."""
+    right, below, across = values[1:], values[CELL:], values[CELL + 1 :]
+    for i in range(len(squares)):
+        squares[i] = weights[i] * (values[i] - right[i] - below[i] + across[i]) ** 2 / 4
+    for i in range(CELL - 1, len(squares), CELL):
+        squares[i] = np.nan  # it wraps around
     variance = np.inf
     for _ in range(5):
         total, count, limit = 0.0, 0, CLIP**2 * variance
@@ -109,26 +120,28 @@ def _summarise(data: np.ndarray, weight: np.ndarray, cell: np.ndarray) -> None:
             count += kept
         if total > 0:
             variance = total / count / CLIPPED_VARIANCE
-    cell[NOISE] = np.sqrt(variance) if variance < np.inf else 0.0
+    return math.sqrt(variance) if variance < np.inf else 0.0
 
 
 @kernel
 def _summarise_strip(data: np.ndarray, weight: np.ndarray, cells: np.ndarray) -> None:
+    """Each cell is copied out whole, with NaN and no weight for a pixel that is bad or missing."""
     values, weights = np.empty(CELL * CELL), np.empty(CELL * CELL)
+    room, squares = np.empty((5, CELL)), np.empty(CELL * (CELL - 1) - 1)
     for row in range(cells.shape[0]):
         for column in range(cells.shape[1]):
             height = min(CELL, data.shape[0] - row * CELL)
             width = min(CELL, data.shape[1] - column * CELL)
+            for i in range(CELL * CELL if min(height, width) < CELL else 0):
+                values[i], weights[i] = np.nan, 0.0
             for y in range(height):
-                line, along = data[row * CELL + y, column * CELL :], values[y * width :]
-                heft, beside = weight[row * CELL + y, column * CELL :], weights[y * width :]
+                line, along = data[row * CELL + y, column * CELL :], values[y * CELL :]
+                heft, beside = weight[row * CELL + y, column * CELL :], weights[y * CELL :]
                 for x in range(width):
-                    good = abs(line[x]) < np.inf and 0 < heft[x] < np.inf
-                    along[x], beside[x] = (line[x], heft[x]) if good else (np.nan, np.float32(0))
-            size, shape = height * width, (height, width)
-            _summarise(
-                values[:size].reshape(shape), weights[:size].reshape(shape), cells[row, column]
-            )
+                    good = (abs(line[x]) < np.inf) & (heft[x] > 0) & (heft[x] < np.inf)
+                    along[x], beside[x] = line[x] if good else np.nan, heft[x] if good else 0.0
+            _level_and_peak(values, weights, room, cells[row, column])
+            cells[row, column, NOISE] = _pixel_noise(values, weights, squares)
 
 
 def _read_cells(source: PixelSource) -> np.ndarray:
@@ -139,7 +152,8 @@ def _read_cells(source: PixelSource) -> np.ndarray:
         pixels = source.read(strip)
         weight = np.ones(strip.shape, np.float32) if pixels.weight is None else pixels.weight
         part = cells[strip.y0 // CELL : -(-strip.y1 // CELL)]
-        _summarise_strip(np.array(pixels.data, float), np.require(weight, "f4", ["C", "W"]), part)
+        data = np.require(pixels.data, np.result_type(pixels.data, "f4"), ["C", "W"])
+        _summarise_strip(data, np.require(weight, "f4", ["C", "W"]), part)
     return np.moveaxis(cells, 2, 0)
 
 

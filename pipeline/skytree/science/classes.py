@@ -13,6 +13,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
+from maxtree_gpu.jit import kernel
+
 from ..flags import Flag
 from .calibration import Calibration
 from .measure import Columns
@@ -55,6 +57,18 @@ def _brightness_bins(snr: np.ndarray) -> np.ndarray:
     return place.round().astype(int)
 
 
+@kernel(fastmath=True)
+def _over_sizes(galaxy: np.ndarray, sizes: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Each source's likelihoods, averaged over the sizes that galaxies of its brightness have."""
+    mean = np.empty(len(bins))
+    for i in range(len(bins)):
+        total, shares = 0.0, sizes[bins[i]]
+        for k in range(len(shares)):
+            total += galaxy[i, k] * shares[k]
+        mean[i] = total
+    return mean
+
+
 def _shares(
     parameters: np.ndarray,
     star: np.ndarray,
@@ -63,12 +77,12 @@ def _shares(
     bins: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probability of each source's data and its being a star; and its being a galaxy."""
-    log_odds, mean, log_width = (np.polyval(parameters[[k + 1, k]], BRIGHTNESS) for k in (0, 2, 4))
+    log_odds, mean, log_width = (parameters[k] + parameters[k + 1] * BRIGHTNESS for k in (0, 2, 4))
     star_share, companions = expit(log_odds)[bins], parameters[-1]
     pulls = (SIZES - mean[:, None]) / np.exp(log_width)[:, None]
     sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
     as_star = star + expit(companions) * (paired - star)
-    return star_share * as_star, (1 - star_share) * np.einsum("ij,ij->i", galaxy, sizes[bins])
+    return star_share * as_star, (1 - star_share) * _over_sizes(galaxy, sizes, bins)
 
 
 def star_probability(spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> np.ndarray:
@@ -76,7 +90,7 @@ def star_probability(spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> 
     star, galaxy = _likelihoods(spread, error)
     companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
     evidence = star, galaxy @ (companions / companions.sum()), galaxy, _brightness_bins(snr)
-    sample = [part[:: len(snr) // MAX_FITTED + 1] for part in evidence]
+    sample = [part[:: len(snr) // MAX_FITTED + 1].copy() for part in evidence]
 
     def cost(pulls: np.ndarray) -> float:
         as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)

@@ -235,11 +235,17 @@ def cells_around(centre: float, radius: float, cells: int) -> range:
     return range(max(int(centre - radius) // CELL, 0), min(int(centre + radius) // CELL + 1, cells))
 
 
-@kernel(_nrt=False)
+@inline
 def disturb(model: np.ndarray, radius: float, changed_at: np.ndarray, clock: int) -> None:
     for y in cells_around(model[Y], radius, changed_at.shape[0]):
         for x in cells_around(model[X], radius, changed_at.shape[1]):
             changed_at[y, x] = clock
+
+
+@kernel(_nrt=False)
+def disturb_all(models: np.ndarray, changed_at: np.ndarray, clock: int) -> None:
+    for i in range(len(models)):
+        disturb(models[i], 2 * core_radius(models[i]), changed_at, clock)
 
 
 @inline
@@ -276,10 +282,15 @@ def sweep(
 
 @kernel
 def seed(
-    canvas: Canvas, models: np.ndarray, states: np.ndarray, optics: Optics, problem: Problem
+    canvas: Canvas,
+    models: np.ndarray,
+    states: np.ndarray,
+    order: np.ndarray,
+    optics: Optics,
+    problem: Problem,
 ) -> None:
     """Give new models the flux that suits their first shape, and draw them."""
-    for i in range(len(models)):
+    for i in order:
         model, guess = models[i], models[i, FLUX]
         model[FLUX] = 0.0
         count, _ = pose(canvas, model, states[i], optics, problem)
@@ -313,29 +324,32 @@ def fit_pair(
 @kernel
 def unpair(
     canvas: Canvas,
-    model: np.ndarray,
-    state: np.void,
+    models: np.ndarray,
+    states: np.ndarray,
+    order: np.ndarray,
     margin: float,
     optics: Optics,
     problem: Problem,
 ) -> None:
-    """Where two sources fit better than this galaxy, keep the brighter; the tree finds the other.
+    """Where two sources fit better than a galaxy, keep the brighter; the tree finds the other.
 
     Two stars must win by `margin`. Two galaxies are given the one galaxy's thickness.
     """
-    count, _ = pose(canvas, model, state, optics, problem)
     pair = np.empty((2, MODEL_SIZE))
-    copy_model(problem.start, pair[0])
-    alone = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
-    xx, xy, yy = galaxy_matrix(model)
-    length = math.sqrt(major_variance(xx, xy, yy))
-    thickness, fwhm = math.exp(2 * model[LOG_RADIUS]) / length, psf_fwhm(model)
-    split = thickness < 0.6 * fwhm and fit_pair(pair, 0.0, optics, problem, count) + margin < alone
-    if not split and length > 0.8 * fwhm:
-        split = fit_pair(pair, 0.8 * thickness, optics, problem, count) + GALAXY_PAIR_MARGIN < alone
-    if split:
-        replace(canvas, model, pair[int(pair[1, FLUX] > pair[0, FLUX])], optics, problem)
-        state["fitted_at"] = 0
+    for i in order:
+        model, state = models[i], states[i]
+        xx, xy, yy = galaxy_matrix(model)
+        length = math.sqrt(major_variance(xx, xy, yy))
+        thickness, fwhm = math.exp(2 * model[LOG_RADIUS]) / length, psf_fwhm(model)
+        thin, long = thickness < 0.6 * fwhm, length > 0.8 * fwhm
+        count, _ = pose(canvas, model, state, optics, problem)
+        copy_model(problem.start, pair[0])
+        alone = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
+        if (thin and fit_pair(pair, 0.0, optics, problem, count) + margin < alone) or (
+            long and fit_pair(pair, 0.8 * thickness, optics, problem, count) + GALAXY_PAIR_MARGIN < alone
+        ):
+            replace(canvas, model, pair[int(pair[1, FLUX] > pair[0, FLUX])], optics, problem)
+            state["fitted_at"] = 0
 
 
 @kernel

@@ -47,11 +47,12 @@ def measure(
     """
     canvas, optics, count = frame.canvas, calibration.psf.optics, len(models)
     fitted, summed = np.zeros(count, FITTED), np.zeros(count, SUMMED)
-    weigh(canvas, models, states, optics, new_problem(), fitted)
+    order = np.argsort(models[:, Y], stable=True)  # down the image, for the cache's sake
+    weigh(canvas, models, states, order, optics, new_problem(), fitted)
     skies, radii = states["sky"].copy() if skies is None else skies, np.array(apertures, float)
-    labels = segment(canvas, models, skies, optics)
+    labels = segment(canvas, models, skies, order, optics)
     circles = np.zeros((count, len(radii), 2))
-    sum_up(canvas, frame.defects, labels, models, skies, radii, optics, summed, circles)
+    sum_up(canvas, frame.defects, labels, models, skies, order, radii, optics, summed, circles)
 
     with np.errstate(invalid="ignore", divide="ignore"):
         growth = calibration.noise_growth(4 * np.pi * (core_radii(models) / 1.4) ** 2)

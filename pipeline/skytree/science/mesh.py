@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -10,6 +11,7 @@ from scipy import ndimage
 from maxtree_gpu.jit import inline, kernel
 
 from ..pixels import Window
+from .lanes import LANES, between, load, pair_sums, store, where
 
 
 @dataclass(frozen=True)
@@ -57,59 +59,81 @@ def _upsample(values: np.ndarray, cell: int, x0: int, y0: int, plane: np.ndarray
             plane[y, x] = upper[x] + part * (lower[x] - upper[x])
 
 
-@kernel
+@inline
+def _column_sums(value: np.ndarray, weight: np.ndarray, y: int, x: int) -> tuple[Any, Any]:
+    """Of two rows: the weighted values, and the weights."""
+    width = value.shape[1] - x
+    upper, lower = between(0, width), between(0, width * (y + 1 < len(value)))
+    above, below = load(weight, (y, x), upper), load(weight, (y + 1, x), lower)
+    return load(value, (y, x), upper) * above + load(value, (y + 1, x), lower) * below, above + below
+
+
+@kernel(_nrt=False)
+def _halve(value: np.ndarray, weight: np.ndarray, mean: np.ndarray, total: np.ndarray) -> None:
+    for y in range(len(mean)):
+        for x in range(0, mean.shape[1], LANES):
+            left, right = (
+                _column_sums(value, weight, 2 * y, 2 * x),
+                _column_sums(value, weight, 2 * y, 2 * x + LANES),
+            )
+            both, inside = pair_sums(left[1], right[1]), between(0, mean.shape[1] - x)
+            store(total, (y, x), both, inside)
+            store(mean, (y, x), pair_sums(left[0], right[0]) / max(both, 1e-30), inside)
+
+
 def halve(value: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and the summed weight of each 2×2 block; the mean of nothing is zero."""
-    height, width = value.shape
-    mean = np.empty(((height + 1) // 2, (width + 1) // 2), np.float32)
-    total = np.empty(mean.shape, np.float32)
-    sums, weights = np.zeros(width + 1, np.float32), np.zeros(width + 1, np.float32)
-    for y in range(len(mean)):
-        upper, lower = 2 * y, min(2 * y + 1, height - 1)
-        counted = np.float32(lower - upper)
-        for x in range(width):
-            weights[x] = weight[upper, x] + counted * weight[lower, x]
-        for x in range(width):
-            sums[x] = (
-                value[upper, x] * weight[upper, x] + value[lower, x] * weight[lower, x] * counted
-            )
-        for x in range(mean.shape[1]):
-            both = weights[2 * x] + weights[2 * x + 1]
-            total[y, x] = both
-            mean[y, x] = (sums[2 * x] + sums[2 * x + 1]) / max(both, np.float32(1e-30))
+    mean, total = np.empty((2, *((side + 1) // 2 for side in value.shape)), np.float32)
+    _halve(value, weight, mean, total)
     return mean, total
 
 
 @inline
-def _median_of_five(a: float, b: float, c: float, d: float, e: float) -> float:
+def _mirrored(index: int, length: int) -> int:
+    return min(abs(index), length - 1) if index < length else max(2 * length - 2 - index, 0)
+
+
+@inline
+def _median_of_five(value: np.ndarray, weight: np.ndarray, rows: Any, columns: Any, inside: Any) -> Any:
+    """Of the vectors at these five places. An empty cell counts as the one in the middle."""
+    here = load(value, (rows[2], columns[2]), inside)
+
+    def seen(k: int) -> Any:
+        at = rows[k], columns[k]
+        return where(load(weight, at, inside) > 0, load(value, at, inside), here)
+
+    a, b, c, d = seen(0), seen(1), seen(3), seen(4)
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
-    return max(min(low, high), min(max(low, high), e))
+    return max(min(low, high), min(max(low, high), here))
 
 
 @kernel
-def _median_down_columns(value: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """An empty cell counts as the centre cell, and the edge is mirrored."""
-    last = len(value) - 1
-    median = np.empty(value.shape, np.float32)
-    for y in range(len(value)):
-        a, b = min(abs(y - 2), last), min(abs(y - 1), last)
-        c, d = max(last - abs(last - y - 1), 0), max(last - abs(last - y - 2), 0)
-        for x in range(value.shape[1]):
-            here = value[y, x]
-            median[y, x] = _median_of_five(
-                value[a, x] if weight[a, x] > 0 else here,
-                value[b, x] if weight[b, x] > 0 else here,
-                value[c, x] if weight[c, x] > 0 else here,
-                value[d, x] if weight[d, x] > 0 else here,
-                here,
-            )
-    return median
-
-
 def running_median(value: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The median of five cells one way and then the other: a 5×5 median at a fiftieth the cost."""
-    across = _median_down_columns(value.T.copy(), weight.T.copy())
-    return _median_down_columns(across.T.copy(), weight)
+    """The median of five cells one way and then the other: a 5×5 median at a fiftieth the cost.
+
+    The edges are mirrored.
+    """
+    height, width = value.shape
+    across, median = np.empty(value.shape, np.float32), np.empty(value.shape, np.float32)
+    values, weights = np.empty((1, width + 4), np.float32), np.empty((1, width + 4), np.float32)
+    for y in range(height):
+        for x in range(width):
+            values[0, x + 2], weights[0, x + 2] = value[y, x], weight[y, x]
+        for x in (-2, -1, width, width + 1):
+            inner = _mirrored(x, width)
+            values[0, x + 2], weights[0, x + 2] = value[y, inner], weight[y, inner]
+        for x in range(0, width, LANES):
+            columns, inside = (x, x + 1, x + 2, x + 3, x + 4), between(0, width - x)
+            middle = _median_of_five(values, weights, (0, 0, 0, 0, 0), columns, inside)
+            store(across, (y, x), middle, inside)
+    for y in range(height):
+        above = _mirrored(y - 2, height), _mirrored(y - 1, height)
+        rows = (*above, y, _mirrored(y + 1, height), _mirrored(y + 2, height))
+        for x in range(0, width, LANES):
+            inside = between(0, width - x)
+            middle = _median_of_five(across, weight, rows, (x, x, x, x, x), inside)
+            store(median, (y, x), middle, inside)
+    return median
 
 
 def fill_gaps(values: np.ndarray, known: np.ndarray) -> np.ndarray:

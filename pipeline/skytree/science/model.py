@@ -9,7 +9,7 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
-from .lanes import LANES, between, counting, filled, load, store, where
+from .lanes import LANES, between, counting, filled, load, store, total, where
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 
 # A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
@@ -30,7 +30,7 @@ MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the pe
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise
 LEAST_DRAWN = 3.2  # half-light radii, which hold most of the light of even the faintest model
-LAST_SQUARE = 40.0  # a Gaussian ends at the root of this many sigmas
+LEAST_SQUARE, LAST_SQUARE = 14.0, 40.0  # of the sigmas at which a faint and a bright Gaussian end
 
 
 class Optics(NamedTuple):
@@ -38,7 +38,7 @@ class Optics(NamedTuple):
 
     psf_shares: np.ndarray
     psf_variances: np.ndarray
-    sersic_shares: np.ndarray
+    sersic_shares: np.ndarray  # float32, as the next; a row fits in a vector
     sersic_variances: np.ndarray
 
 
@@ -89,41 +89,29 @@ def precision(row: np.ndarray) -> tuple[np.float32, np.float32, np.float32]:
 @inline
 def _blur_galaxy(model: np.ndarray, size: float, optics: Optics, mixture: np.ndarray) -> int:
     """Pair each Gaussian of the galaxy with each of the PSF, and merge the pairs of like width."""
-    widest = optics.sersic_variances[-1] * size + optics.psf_variances[-1]
-    rows, limit = 0, optics.psf_variances[0]
-    while rows == 0 or (widest > limit and rows < len(mixture)):
-        for column in range(PRECISION_XX):
-            mixture[rows, column] = 0.0
-        rows, limit = rows + 1, limit * MERGE_RATIO
-    spacing = (MAX_LOG_INDEX - MIN_LOG_INDEX) / (len(optics.sersic_shares) - 1)
+    table, rungs = optics.sersic_shares, between(0, len(optics.sersic_variances))
+    spacing = (MAX_LOG_INDEX - MIN_LOG_INDEX) / (len(table) - 1)
     place = (model[LOG_INDEX] - MIN_LOG_INDEX) / spacing
-    below = min(int(place), len(optics.sersic_shares) - 2)
-    for j in range(len(optics.psf_shares)):
-        row, limit = 0, optics.psf_variances[0] * MERGE_RATIO
-        for i in range(len(optics.sersic_variances)):
-            galaxy, psf = optics.sersic_variances[i], optics.psf_variances[j]
-            while galaxy * size + psf > limit and row < rows - 1:
-                row, limit = row + 1, limit * MERGE_RATIO
-            step = optics.sersic_shares[below + 1, i] - optics.sersic_shares[below, i]
-            share = optics.psf_shares[j] * (optics.sersic_shares[below, i] + (place - below) * step)
-            slope = optics.psf_shares[j] * step / spacing
-            mixture[row, SHARE] += share
-            mixture[row, GALAXY_PART] += share * galaxy
-            mixture[row, PSF_PART] += share * psf
-            mixture[row, SHARE_SLOPE] += slope
-            mixture[row, GALAXY_SLOPE] += slope * galaxy
-            mixture[row, PSF_SLOPE] += slope * psf
+    below = min(int(place), len(table) - 2)
+    step = load(table, (below + 1, 0), rungs) - load(table, (below, 0), rungs)
+    shares, slopes = load(table, (below, 0), rungs) + (place - below) * step, step / spacing
+    galaxy = load(optics.sersic_variances, (0,), rungs)
 
-    count = 0
-    for row in range(rows):
-        share, slope = mixture[row, SHARE], mixture[row, SHARE_SLOPE]
-        if share > 1e-4:
-            galaxy, psf = mixture[row, GALAXY_PART] / share, mixture[row, PSF_PART] / share
-            mixture[count, GALAXY_SLOPE] = (mixture[row, GALAXY_SLOPE] - slope * galaxy) / share
-            mixture[count, PSF_SLOPE] = (mixture[row, PSF_SLOPE] - slope * psf) / share
-            mixture[count, SHARE], mixture[count, SHARE_SLOPE] = share, slope
-            mixture[count, GALAXY_PART], mixture[count, PSF_PART] = galaxy, psf
-            count += 1
+    widest = optics.sersic_variances[-1] * size + optics.psf_variances[-1]
+    count, low, high = 0, 0.0, optics.psf_variances[0] * MERGE_RATIO
+    while low < widest and count < len(mixture):
+        paired = psf = filled(0)  # at each rung: the PSF's share in this band, and its variance
+        for j in range(len(optics.psf_shares)):
+            variance = galaxy * size + optics.psf_variances[j]
+            part = where(variance > high, 0, where(variance > low, optics.psf_shares[j], 0))
+            paired, psf = paired + part, psf + part * optics.psf_variances[j]
+        share, slope, row = total(paired * shares), total(paired * slopes), mixture[count]
+        row[SHARE], row[SHARE_SLOPE] = share, slope
+        row[GALAXY_PART] = total(paired * shares * galaxy) / share
+        row[PSF_PART] = total(psf * shares) / share
+        row[GALAXY_SLOPE] = (total(paired * slopes * galaxy) - slope * row[GALAXY_PART]) / share
+        row[PSF_SLOPE] = (total(psf * slopes) - slope * row[PSF_PART]) / share
+        count, low, high = count + (share > 1e-4), high, high * MERGE_RATIO
     return count
 
 
@@ -178,11 +166,11 @@ def drawn_level(model: np.ndarray) -> float:
 @inline
 def brightness(model: np.ndarray, mixture: np.ndarray, x: float, y: float) -> float:
     """The model's value at one point."""
-    dx, dy, total = x - model[X], y - model[Y], 0.0
+    dx, dy, light = x - model[X], y - model[Y], 0.0
     for row in range(len(mixture)):
         a, b, c = precision(mixture[row])
-        total += mixture[row, HEIGHT] * math.exp(-(a * dx * dx + 2 * b * dx * dy + c * dy * dy) / 2)
-    return model[FLUX] * total
+        light += mixture[row, HEIGHT] * math.exp(-(a * dx * dx + 2 * b * dx * dy + c * dy * dy) / 2)
+    return model[FLUX] * light
 
 
 @kernel(fastmath=True)
@@ -190,7 +178,8 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
     """Add `sign` times the model to the image."""
     mixture = np.empty(MIXTURE_SHAPE)
     mixture = mixture[: mix(model, optics, mixture)]
-    radius = reach(model, mixture, drawn_level(model), LEAST_DRAWN)
+    level = drawn_level(model)
+    radius = reach(model, mixture, level, LEAST_DRAWN)
     x0, x1 = max(int(model[X] - radius), 0), min(int(model[X] + radius) + 2, image.shape[1])
     y0, y1 = max(int(model[Y] - radius), 0), min(int(model[Y] + radius) + 2, image.shape[0])
     terms = np.empty((len(mixture), 5), np.float32)
@@ -198,7 +187,9 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
         a, b, c = precision(mixture[k])
         terms[k, 0], terms[k, 1], terms[k, 2] = a, b + b, c
         terms[k, 3] = sign * model[FLUX] * mixture[k, HEIGHT]
-        terms[k, 4] = LAST_SQUARE * mixture[k, MAJOR_VARIANCE]
+        # Beyond this it is far below the level drawn, and so is all the light that it has left.
+        last = min(max(2 * math.log(16 * abs(terms[k, 3]) / level), LEAST_SQUARE), LAST_SQUARE)
+        terms[k, 4] = last * mixture[k, MAJOR_VARIANCE]
     for y in range(y0, y1, 2):
         dy, below = np.float32(y - model[Y]), np.float32(y + 1 - model[Y])
         for x in range(x0, x1, LANES):
@@ -220,6 +211,7 @@ def _add_lanes(image: np.ndarray, y: int, x: int, values: Any, count: int) -> No
     store(image, (y, x), load(image, (y, x), wanted) + values, wanted)
 
 
+@kernel
 def draw_all(models: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> None:
     """Add `sign` times each of the models to the image."""
     for model in models:

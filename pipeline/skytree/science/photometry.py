@@ -62,6 +62,7 @@ def weigh(
     canvas: Canvas,
     models: np.ndarray,
     states: np.ndarray,
+    order: np.ndarray,
     optics: Optics,
     problem: Problem,
     out: np.ndarray,
@@ -72,7 +73,7 @@ def weigh(
     sky is brought up to date.
     """
     other = np.empty((1, MODEL_SIZE))
-    for i in range(len(models)):
+    for i in order:
         count, _ = pose(canvas, models[i], states[i], optics, problem)
         model, row = other[0], out[i]
         copy_model(problem.start, model)
@@ -191,6 +192,7 @@ def sum_up(
     labels: np.ndarray,
     models: np.ndarray,
     skies: np.ndarray,
+    order: np.ndarray,
     radii: np.ndarray,
     optics: Optics,
     out: np.ndarray,
@@ -200,7 +202,7 @@ def sum_up(
     room, widest = np.empty(MIXTURE_SHAPE), 0.0
     for radius in radii:
         widest = max(widest, radius)
-    for i in range(len(models)):
+    for i in order:
         model, row = models[i], out[i]
         mixture = room[: mix(model, optics, room)]
         isophotal = segment_reach(model, mixture)

@@ -47,7 +47,8 @@ class Psf:
 
     @cached_property
     def optics(self) -> Optics:
-        return Optics(self.shares, self.variances, sersic_weights(), VARIANCES)
+        sersic = sersic_weights().astype(np.float32), VARIANCES.astype(np.float32)
+        return Optics(self.shares, self.variances, *sersic)
 
     @cached_property
     def _fwhm_per_sigma(self) -> float:

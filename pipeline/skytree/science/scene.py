@@ -26,7 +26,7 @@ from .model import (
 from .psf import Psf
 from .samples import LARGE
 from .saturation import on_a_rim, saturated_cores
-from .significance import Pedestal
+from .significance import MAX_CELL, Pedestal
 from .solver import TYPICAL_LOG_INDEX, new_problem
 
 SWEEPS = 4  # most sources settle in one; the rest are for blends, which pass light to and fro
@@ -34,6 +34,12 @@ LARGE_SWEEPS = 2
 MAX_PAIR_RADIUS = 3.0  # of a model that may be two sources, in PSF widths
 MIN_PAIR_ELLIPTICITY, MIN_PAIR_SNR = 0.25, 6.0
 SURE = 40.0  # a source of this signal-to-noise ratio is not some other source's leftover
+
+
+def _in_strips(models: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """Strongest first; but small sources strip by strip, or the fits would wait for memory."""
+    strip = np.where(core_radii(models) < LARGE / 4, models[:, Y] // MAX_CELL, -np.inf)
+    return np.lexsort((-strength, strip))
 
 
 class Scene:
@@ -89,7 +95,8 @@ class Scene:
         states["hole"], states["point_only"], states["searching"] = holes, point_only, True
         fit.set_sky(states, models, pedestal)
         states["sky"] = states["pedestal"] + states["relief"]
-        fit.seed(self.canvas, models, states, self.optics, self.problem)
+        order = _in_strips(models, peaks["peak"])
+        fit.seed(self.canvas, models, states, order, self.optics, self.problem)
 
         self.peaks = np.concatenate([self.peaks, peaks])
         self.look = np.concatenate([self.look, np.full(len(peaks), look)])
@@ -108,7 +115,7 @@ class Scene:
     def settle(self) -> None:
         """Fit the sources, brightest first, until none is disturbed by its neighbours."""
         for sweep in range(SWEEPS):
-            order = np.argsort(-self.models[:, FLUX], stable=True)
+            order = _in_strips(self.models, self.models[:, FLUX])
             if sweep >= LARGE_SWEEPS:
                 order = order[core_radii(self.models)[order] < LARGE / 2]
             self._clock = fit.sweep(
@@ -150,8 +157,8 @@ class Scene:
             & (np.hypot(models[:, E1], models[:, E2]) > MIN_PAIR_ELLIPTICITY)
             & (np.exp(models[:, LOG_RADIUS]) < MAX_PAIR_RADIUS * self.psf.fwhm)
         )
-        for i in np.flatnonzero(suspects):
-            fit.unpair(self.canvas, models[i], self.states[i], margin, self.optics, self.problem)
+        order = np.flatnonzero(suspects)[np.argsort(models[suspects, Y], stable=True)]
+        fit.unpair(self.canvas, models, self.states, order, margin, self.optics, self.problem)
 
     def give_back(self, parent: np.ndarray) -> None:
         """Undraw the sources that have a parent, and fit parents and saturated stars anew."""
@@ -199,8 +206,7 @@ class Scene:
 
     def _disturb(self, models: np.ndarray) -> None:
         self._clock += 1
-        for model, radius in zip(models, core_radii(models), strict=True):
-            fit.disturb(model, 2 * radius, self._changed_at, self._clock)
+        fit.disturb_all(models, self._changed_at, self._clock)
 
     def _one_per_saturated_core(self, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The peaks less those that are a saturated star's rim, and each one's core radius."""

@@ -82,6 +82,18 @@ def _whiten(value: np.ndarray, weight: np.ndarray, pedestal: np.ndarray) -> None
             pedestal[y, x] = (value[y, x] - pedestal[y, x]) * np.sqrt(weight[y, x])
 
 
+@kernel(fastmath=True)
+def _keep_clear(fine: np.ndarray, weight: np.ndarray, noise: float, level: np.ndarray) -> None:
+    """Replace the level by the relief on it, where that stands clear of the noise at weight 1."""
+    variance, tiny = np.float32(noise**2), np.float32(1e-9)
+    for y in range(fine.shape[0]):
+        for x in range(fine.shape[1]):
+            relief = fine[y, x] - level[y, x]
+            doubt = variance / ((weight[y, x] + tiny) * (relief * relief + tiny))
+            # Far from zero it is taken whole, or what is left of it would be found as sources.
+            level[y, x] = relief * max(np.float32(1) - doubt, np.float32(0))
+
+
 @dataclass(frozen=True)
 class Pedestal:
     """What lies under sources of one scale: a broad level, and any clear relief on top of it.
@@ -120,10 +132,8 @@ class Pyramid:
         level = running_median(*broad)
         if cell <= SMOOTHED_CELL:
             level = ndimage.correlate(level, np.full((3, 3), 1 / 9), mode="mirror")
-        relief = fine - Mesh(level, cell // scale.cell).over(Window.whole(fine.shape))
-        noise = RELIEF_SIGMAS * MEDIAN_NOISE * scale.noise / np.sqrt(weight + np.float32(1e-9))
-        # Far from zero the relief is taken whole, or what is left of it would be found as sources.
-        relief *= np.maximum(1 - noise**2 / (relief**2 + np.float32(1e-12)), 0)
+        relief = Mesh(level, cell // scale.cell).over(Window.whole(fine.shape))
+        _keep_clear(fine, weight, RELIEF_SIGMAS * MEDIAN_NOISE * scale.noise, relief)
         return Pedestal(Mesh(level, cell), Mesh(relief, scale.cell))
 
 

@@ -56,10 +56,10 @@ def segment_reach(model: np.ndarray, mixture: np.ndarray) -> float:
     return reach(model, mixture, isophote(model, mixture) / 4, 1.5)
 
 
-def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, optics: Optics) -> np.ndarray:
+def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, order: np.ndarray, optics: Optics) -> np.ndarray:
     """At each pixel, 1 + the index of the brightest model whose isophote holds it, or 0."""
     labels, best = np.zeros(canvas.image.shape, np.int32), np.zeros(canvas.image.shape, np.float32)
-    _claim(canvas, models, skies, optics, labels, best)
+    _claim(canvas, models, skies, order, optics, labels, best)
     return labels
 
 
@@ -68,13 +68,14 @@ def _claim(
     canvas: Canvas,
     models: np.ndarray,
     skies: np.ndarray,
+    order: np.ndarray,
     optics: Optics,
     labels: np.ndarray,
     best: np.ndarray,
 ) -> None:
     height, width = labels.shape
     room = np.empty(MIXTURE_SHAPE)
-    for i in range(len(models)):
+    for i in order:
         mixture = room[: mix(models[i], optics, room)]
         level = isophote(models[i], mixture)
         stamp = cut_out(canvas, models[i], skies[i], segment_reach(models[i], mixture), optics)
