@@ -33,6 +33,7 @@ PLANS = {
     "published, CAS": dataclasses.replace(PUBLISHED, column_height=1, atomic="cas"),
 }
 NODE_COLUMNS = ("parent", "level", "area", "flux", "peak", "contrast", "covariance", "bbox")
+BRANCH_COLUMNS = ("peak_pixel", "saddle", "area", "area_at", "flux", "covariance", "bbox")
 PATIENCE_SECONDS = 1.0  # CONNECT is very slow on deep images: stop repeating after this long
 
 
@@ -69,7 +70,7 @@ def attributes(image, device):
         tree = max_tree(image, floor=floor, device=device)
         branches = tree.branches()
         found = {f"nodes.{name}": getattr(tree.nodes, name) for name in NODE_COLUMNS}
-        found |= {f"branches.{name}": value for name, value in vars(branches).items()}
+        found |= {f"branches.{name}": getattr(branches, name) for name in BRANCH_COLUMNS}
         found["labels"] = tree.labels(branches.node)
         results |= {f"{name} with floor {floor}": value for name, value in found.items()}
     if image.ndim == 2:

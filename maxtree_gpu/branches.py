@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Branches:
     A branch is a regional maximum with all the ancestors of which it is the highest peak; of two
     equal peaks the earlier is the higher. The floor's node belongs to no branch. `area`, `flux`,
     `centroid`, `covariance` and `bbox` describe the branch's lowest node above its saddle, as the
-    columns of `tree.nodes` do.
+    columns of `tree.nodes` do; the last four are computed when they are first read.
     """
 
     node: np.ndarray  # int32: the branch's lowest node
@@ -31,16 +32,31 @@ class Branches:
     saddle: np.ndarray  # float64: the level of `node`'s parent; the floor, or else the root's own
     contrast: np.ndarray  # peak - saddle
     area: np.ndarray
-    flux: np.ndarray
-    centroid: np.ndarray
-    covariance: np.ndarray
-    bbox: np.ndarray
     # int64 (rows, fractions): the area of the peak's component at the level fraction * peak, even
     # below the saddle. At or below the floor that is the whole image.
     area_at: np.ndarray
+    _regions: Callable[[], Regions] = field(repr=False)
+    _encoded: Encoded = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.node)
+
+    @cached_property
+    def flux(self) -> np.ndarray:
+        regions, (keys, decode) = self._regions(), self._encoded
+        return regions.sum(decode(keys.reshape(-1).take(regions.pixels)))
+
+    @cached_property
+    def centroid(self) -> np.ndarray:
+        return self._regions().centroid()
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return self._regions().covariance()
+
+    @cached_property
+    def bbox(self) -> np.ndarray:
+        return self._regions().bbox()
 
     @property
     def x(self) -> np.ndarray:
@@ -82,7 +98,7 @@ def find_branches(
 
     places = MAX_PIXELS - xp.arange(len(pixel_keys), dtype=np.int64)
     summit = regions.reduce((pixel_keys.astype(np.int64) << PIXEL_BITS) | places, "max")
-    ends_branch = summit != summit[parent]
+    ends_branch = summit != summit.take(parent)
     if root_is_floor:
         ends_branch |= parent == root
     ends_branch[root] = not root_is_floor
@@ -101,7 +117,6 @@ def find_branches(
     measured = node.copy()
     if floor is None and len(parent) > 1:  # the root is at its own saddle, not above it
         measured[node == root] = xp.argmax((parent == root) & (summit == summit[root]))
-    chosen = regions.of_few(measured, parent)
 
     area = regions.area.copy()
     area[root] = encoded.keys.size
@@ -118,12 +133,10 @@ def find_branches(
         peak=to_host(peak),
         saddle=to_host(saddle[rows]),
         contrast=to_host(contrast[rows]),
-        area=chosen.area,
-        flux=chosen.sum(encoded.decode(encoded.keys.reshape(-1)[chosen.pixels])),
-        centroid=chosen.centroid(),
-        covariance=chosen.covariance(),
-        bbox=chosen.bbox(),
+        area=to_host(area[measured]),
         area_at=to_host(area_at),
+        _regions=cache(partial(regions.of_few, measured, parent)),
+        _encoded=encoded,
     )
 
 
@@ -141,13 +154,13 @@ def _above_floor(
         pixels = xp.flatnonzero(listed)
         place = xp.empty(len(keys) + 1, np.int32)
         place[pixels], place[-1] = xp.arange(len(pixels), dtype=np.int32), -1
-        keys, pointers = keys[pixels], place[pointers[pixels]]
+        keys, pointers = keys.take(pixels), place.take(pointers.take(pixels))
     else:
         pixels = xp.arange(len(keys), dtype=np.int64)
     representative, parent, owners = backend.compact(pointers, keys)
     tree = backend, backend.hierarchy(parent), len(parent)
     regions = Regions(backend, *tree, encoded.keys.shape, pixels, owners, slice(None))
-    return regions, parent, keys, encoded.decode(keys[representative])
+    return regions, parent, keys, encoded.decode(keys.take(representative))
 
 
 def _sortable(backend: Backend, values: Array) -> Array:

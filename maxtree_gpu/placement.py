@@ -11,6 +11,7 @@ import numpy as np
 from maxtree_gpu.backend import MAX_PIXELS, Array, Backend, Device, is_on_gpu, resolve, to_device
 
 CONNECTIVITIES = {2: (4, 8), 3: (6, 26)}  # by dimension, the default first
+MIN_GPU_PIXELS = 2**21  # on a smaller host image, a card spends more on launches than it saves
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Placement:
 
     @classmethod
     def of(cls, image: Array, device: Device) -> Placement:
-        return cls(resolve(device), is_on_gpu(image))
+        on_gpu = is_on_gpu(image)
+        too_small = device == "auto" and not on_gpu and image.size < MIN_GPU_PIXELS
+        return cls(resolve("cpu" if too_small else device), on_gpu)
 
     def take(self, array: Array) -> Array:
         return to_device(array, self.backend)

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import numpy as np
@@ -65,8 +64,8 @@ def test_branches_have_the_same_bits_on_every_device(device, rng):
     image = ndimage.gaussian_filter(rng.normal(size=(40, 50)), 1).astype(np.float32)
     ours, reference = (max_tree(image, floor=0.1, device=d).branches() for d in (device, "cpu"))
     assert len(ours) > 20
-    for field in dataclasses.fields(ours):
-        assert getattr(ours, field.name).tobytes() == getattr(reference, field.name).tobytes()
+    for name in (name for name in dir(ours) if not name.startswith("_")):
+        assert getattr(ours, name).tobytes() == getattr(reference, name).tobytes()
 
 
 def test_images_without_relief_have_one_branch_or_none(device):

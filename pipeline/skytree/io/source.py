@@ -24,7 +24,8 @@ from skytree.pixels import Pixels, PixelSource, Window
 SAMPLE_ROWS = 32
 MOSTLY_MASKED = 0.9
 FEWEST_TO_JUDGE = 100  # pixels
-STRIP_PIXELS = 1 << 21  # bounds the temporary arrays of one read
+STRIP_PIXELS = 1 << 17  # so that the temporary arrays of a read stay in the cache
+LEAST_STRIP_ROWS = 2 * BLANK_RUN  # as a strip with zeros is read again with that margin
 MAX_CUBE_VOXELS = 2**31 - 1
 WEIGHT_POWERS = {"inverse_variance": 1, "weight": 1, "variance": -1, "rms": -2}
 # SWarp and others write 1e30 for an infinite variance. Nothing this light is a measurement.
@@ -214,4 +215,4 @@ class _TileSource:
 
 def _strips(window: Window) -> Iterator[Window]:
     width = max(window.shape[1], 1)
-    return window.split(max(STRIP_PIXELS // width, 1), width)
+    return window.split(max(STRIP_PIXELS // width, LEAST_STRIP_ROWS), width)

@@ -29,12 +29,23 @@ class Extraction:
     """The sources whose peaks lie in a core, and the core's pixels labelled by their `key`."""
 
     columns: Columns
-    segmentation: np.ndarray
+    _labels: np.ndarray
+    _keys: np.ndarray  # of each label
     _frame: Frame
     _core: Window
     _calibration: Calibration
     _saturated_keys: np.ndarray
     _device: Any
+
+    @property
+    def segmentation(self) -> np.ndarray:
+        return self._keys.take(self._labels)
+
+    def segment_runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The segmentation in reading order, as keys and how many pixels each covers."""
+        labels = self._labels.ravel()
+        starts = np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1])
+        return self._keys[labels[starts]], np.diff(starts, append=len(labels)).astype(np.int32)
 
     def check_image(self, name: str) -> np.ndarray:
         """The core's sky, noise, significance, residual, depth or mask."""
@@ -82,11 +93,11 @@ def extract(
     columns["flags"] |= family.flags | _detection_flags(scene)
 
     key, primary = columns["key"], columns["is_primary"]
-    segmentation = np.append(0, key[primary])[labels[core.within(window).slices]]
+    segments = labels[core.within(window).slices], np.append(0, key[primary])
     owned = core.holds(scene.peaks["column"] + window.x0, scene.peaks["row"] + window.y0)
     columns = {name: values[owned] for name, values in columns.items()}
     saturated = key[family.saturated]
-    return Extraction(columns, segmentation, frame, core, calibration, saturated, device)
+    return Extraction(columns, *segments, frame, core, calibration, saturated, device)
 
 
 def _measure_family(

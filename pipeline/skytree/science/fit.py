@@ -32,7 +32,7 @@ from .model import (
     psf_fwhm,
     reach,
 )
-from .samples import LARGE, LARGE_MODEL_ERROR, MODEL_ERROR, VALUE, Canvas, gather
+from .samples import LARGE, LARGE_MODEL_ERROR, MODEL_ERROR, VALUE, Canvas, foresee, gather
 from .significance import Pedestal
 from .solver import (
     LEVEL,
@@ -269,9 +269,11 @@ def sweep(
     problem: Problem,
 ) -> int:
     """Refit the sources around which something has changed since their last fit."""
-    for i in order:
-        model, state = models[i], states[i]
+    for turn in range(len(order)):
+        model, state = models[order[turn]], states[order[turn]]
         if last_disturbed(model, changed_at) > state["fitted_at"]:
+            following = models[order[min(turn + 1, len(order) - 1)]]
+            foresee(canvas, round(following[X]), round(following[Y]))
             clock += 1
             state["fitted_at"] = clock
             gain, radius = refit(canvas, model, state, optics, problem)
@@ -282,16 +284,13 @@ def sweep(
 
 @kernel
 def seed(
-    canvas: Canvas,
-    models: np.ndarray,
-    states: np.ndarray,
-    order: np.ndarray,
-    optics: Optics,
-    problem: Problem,
+    canvas: Canvas, models: np.ndarray, states: np.ndarray, optics: Optics, problem: Problem
 ) -> None:
     """Give new models the flux that suits their first shape, and draw them."""
-    for i in order:
+    for i in range(len(models)):
         model, guess = models[i], models[i, FLUX]
+        following = models[min(i + 1, len(models) - 1)]
+        foresee(canvas, round(following[X]), round(following[Y]))
         model[FLUX] = 0.0
         count, _ = pose(canvas, model, states[i], optics, problem)
         flux, _ = flux_and_error(problem.start, optics, problem, count)

@@ -12,6 +12,7 @@ from maxtree_gpu.jit import inline, kernel
 
 from ..pixels import Pixels, Window
 from .background import Background
+from .lanes import LANES, between, load, total, where
 from .model import FWHM_PER_SIGMA
 from .samples import Canvas
 
@@ -71,16 +72,30 @@ def _is_sharp(image: np.ndarray, weight: np.ndarray, x: int, y: int, falloff: fl
     return False
 
 
+@inline
+def _list_bright(image: np.ndarray, weight: np.ndarray, y: int, columns: np.ndarray) -> int:
+    """The bright pixels of a row, less its two ends. Most vectors hold none."""
+    count, end = 0, image.shape[1] - 1
+    for left in range(1, end, LANES):
+        inside = between(0, end - left)
+        light = max(load(image, (y, left), inside), 0)
+        if total(where(light * light * load(weight, (y, left), inside) > BRIGHT**2, 1, 0)):
+            for x in range(left, min(left + LANES, end)):
+                columns[count] = x
+                count += image[y, x] * abs(image[y, x]) * weight[y, x] > BRIGHT**2
+    return count
+
+
 @kernel
 def _mark_cosmic_rays(
     image: np.ndarray, weight: np.ndarray, falloff: float, defects: np.ndarray
 ) -> None:
     """Mark pixels that stand further above their neighbours than the PSF allows."""
+    bright = np.empty(image.shape[1], np.int64)
     for y in range(1, image.shape[0] - 1):
-        for x in range(1, image.shape[1] - 1):
-            if image[y, x] * abs(image[y, x]) * weight[y, x] > BRIGHT**2 and _is_sharp(
-                image, weight, x, y, falloff
-            ):
+        count = _list_bright(image, weight, y, bright)
+        for x in bright[:count]:
+            if _is_sharp(image, weight, x, y, falloff):
                 for row in range(y - 1, y + 2):
                     for column in range(x - 1, x + 2):
                         if image[row, column] * math.sqrt(weight[row, column]) > 2:
@@ -106,7 +121,11 @@ def _bridge(values: np.ndarray, defects: np.ndarray, at: int) -> float:
 def _fill_holes(image: np.ndarray, weight: np.ndarray, defects: np.ndarray) -> None:
     """Take the weight from bad pixels, and bridge those that lie inside a bright source."""
     for y in range(image.shape[0]):
-        skip_to = 0
+        skip_to, worst = 0, np.uint8(0)
+        for x in range(image.shape[1]):
+            worst = max(worst, defects[y, x])
+        if not worst:
+            continue
         for x in range(image.shape[1]):
             if defects[y, x]:
                 image[y, x] = weight[y, x] = 0
@@ -119,34 +138,46 @@ def _fill_holes(image: np.ndarray, weight: np.ndarray, defects: np.ndarray) -> N
                     image[y, x] = max(min(across, _bridge(image[:, x], defects[:, x], y)), 0)
 
 
+@kernel
+def _normalise(
+    data: np.ndarray, scales: np.ndarray, image: np.ndarray, weight: np.ndarray, defects: np.ndarray
+) -> None:
+    """Turn `image` from the sky into the pixels above it, and mark those that are unusable."""
+    level, noise, stretch, limit = scales[0], scales[1], np.float32(scales[2]), scales[3]
+    for y in range(len(data)):
+        for x in range(data.shape[1]):
+            value = (np.float32((data[y, x] - level) / noise) - image[y, x]) * stretch
+            usable = (abs(value) < WILDEST) & (weight[y, x] > 0) & (weight[y, x] < np.inf)
+            image[y, x] = value
+            defects[y, x] = BLANK * (not usable) | SATURATED * (data[y, x] >= limit)
+
+
 def prepare(pixels: Pixels, window: Window, detector: Detector) -> Frame:
-    background = detector.background
-    with np.errstate(over="ignore", invalid="ignore"):
-        image = np.subtract(pixels.data, background.level)
-        image /= background.noise
-        image = image.astype(np.float32, copy=False)
-        image -= background.sky_over(window)
-        image *= background.noise / detector.unit
-        if pixels.weight is None:
-            weight = np.ones(window.shape, np.float32)
-        else:
+    background, limit = detector.background, math.nan
+    if pixels.weight is None:
+        weight = np.ones(window.shape, np.float32)
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
             weight = pixels.weight / np.float32(1 / background.weight_scale)
     if background.noise_map is not None:
         weight /= background.noise_map.over(window) ** 2
-
-    defects = (~((abs(image) < WILDEST) & np.isfinite(weight) & (weight > 0))).view(np.uint8)
-    if pixels.saturated is not None:
-        defects[pixels.saturated] |= SATURATED
     if detector.saturation is not None and detector.saturation > background.level:
         limit = background.level + NONLINEAR * (detector.saturation - background.level)
-        defects[pixels.data >= limit] |= SATURATED
+
+    data = np.require(pixels.data, np.result_type(pixels.data, "f4"), ["C", "W"])
+    image, defects = background.sky_over(window), np.empty(window.shape, np.uint8)
+    with np.errstate(over="ignore"):
+        scales = background.level, background.noise, background.noise / detector.unit, limit
+        _normalise(data, np.array(scales, data.dtype), image, weight, defects)
+    if pixels.saturated is not None:
+        defects[pixels.saturated] |= SATURATED
     if detector.patched is not None and detector.sharpest is not None:
         peak = (detector.patched - background.level) / detector.unit
         islands, _ = ndimage.label(image > PATCH_EDGE * peak)
         wide = np.bincount(islands.ravel()) > PATCH_AREA * detector.sharpest**2
         defects[np.isin(islands, islands[(image > NONLINEAR * peak) & wide[islands]])] |= SATURATED
     if detector.sharpest is not None:
-        weight[defects > 0] = 0
+        np.copyto(weight, 0, where=defects > 0)
         falloff = math.exp(-0.5 * (FWHM_PER_SIGMA / detector.sharpest) ** 2)
         _mark_cosmic_rays(image, weight, falloff, defects)
     _fill_holes(image, weight, defects)

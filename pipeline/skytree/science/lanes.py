@@ -201,5 +201,5 @@ def store(typing: Any, array: Any, place: Any, vector: Any, mask: Any = None) ->
             _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), args[2], *rest)
         return context.get_dummy_value()
 
-    signature = types.void(array, place, _lanes, mask or types.none)
+    signature = types.void(array, place,  _lanes, mask or types.none)
     return (signature, generate) if _holds_lanes(array, place) else None

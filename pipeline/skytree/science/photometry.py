@@ -123,20 +123,22 @@ def _on_image(middle: int, half: int, origin: int, length: int) -> range:
     return range(max(middle - half, -origin), min(middle + half + 1, length - origin))
 
 
-@kernel(_nrt=False)
+@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _sum_segment(stamp: Stamp, radius: float, labels: np.ndarray, label: int, row: np.void) -> None:
     """Isophotal flux, and the second moments of the light in the segment."""
-    total = sx = sy = sxx = sxy = syy = 0.0
+    area = flux = noise = total = sx = sy = sxx = sxy = syy = 0.0
     middle, half = len(stamp.light) // 2, int(radius) + 2
     for y in _on_image(middle, half, stamp.y0, labels.shape[0]):
-        for x in _on_image(middle, half, stamp.x0, labels.shape[1]):
-            if labels[stamp.y0 + y, stamp.x0 + x] == label:
-                row["area"] += 1
-                row["iso"] += stamp.light[y, x]
-                row["iso_variance"] += stamp.variance[y, x]
-                light = max(float(stamp.light[y, x]), 0.0)
-                total, sx, sy = total + light, sx + light * x, sy + light * y
-                sxx, sxy, syy = sxx + light * x * x, sxy + light * x * y, syy + light * y * y
+        columns = _on_image(middle, half, stamp.x0, labels.shape[1])
+        owners = labels[stamp.y0 + y, stamp.x0 + columns.start :]
+        lights, variances = stamp.light[y, columns.start :], stamp.variance[y, columns.start :]
+        for k in range(len(columns)):
+            owned, x = 1.0 * (owners[k] == label), columns.start + k
+            area, flux, noise = area + owned, flux + owned * lights[k], noise + owned * variances[k]
+            light = owned * max(lights[k], 0.0)
+            total, sx, sy = total + light, sx + light * x, sy + light * y
+            sxx, sxy, syy = sxx + light * x * x, sxy + light * x * y, syy + light * y * y
+    row["area"], row["iso"], row["iso_variance"] = area, flux, noise
     sx, sy = sx / total, sy / total
     row["xx"], row["xy"] = sxx / total - sx * sx, sxy / total - sx * sy
     row["yy"] = syy / total - sy * sy

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maxtree_gpu.cpu.instructions import prefetch
 from maxtree_gpu.jit import inline, kernel
 
 from .lanes import LANES, between, counting, filled, load, pair_sums, store, where
@@ -16,6 +17,7 @@ DX, DY, VALUE, WEIGHT = range(4)
 # Half the side of the square of single pixels. Blocks double at each doubling of it, so that a
 # row of blocks is always one vector.
 UNBINNED = LANES // 2
+FORESEEN = 12  # rows to each side of a source that are fetched ahead of its fit
 MAX_SAMPLES = 1440  # that square and six rings of blocks, which reach 512 pixels; or one row of it
 # No model is better than this share of its light, so a bright core cannot outvote all the rest.
 # A large galaxy has a bulge, a bar or arms, and its flux is in its outskirts: its share is greater.
@@ -42,6 +44,17 @@ class Canvas(NamedTuple):
 def weight_under_light(weight: Any, light: Any, inverse_gain: Any, error: Any) -> Any:
     """A pixel's inverse variance with the photons of `light`, and a share of it as error."""
     return weight / (np.float32(1) + weight * light * (inverse_gain + error * error * light))
+
+
+@inline
+def foresee(canvas: Canvas, x: int, y: int) -> None:
+    """Start fetching the pixels around one, so that they are in the cache when their turn comes."""
+    height, width = canvas.image.shape
+    for row in range(max(y - FORESEEN, 0), min(y + FORESEEN, height)):
+        for at in (row * width + x - UNBINNED, row * width + x + UNBINNED):
+            prefetch(canvas.image, at)
+            prefetch(canvas.residual, at)
+            prefetch(canvas.weight, at)
 
 
 @inline

@@ -26,7 +26,7 @@ from .model import (
 from .psf import Psf
 from .samples import LARGE
 from .saturation import on_a_rim, saturated_cores
-from .significance import MAX_CELL, Pedestal
+from .significance import Pedestal
 from .solver import TYPICAL_LOG_INDEX, new_problem
 
 SWEEPS = 4  # most sources settle in one; the rest are for blends, which pass light to and fro
@@ -34,12 +34,6 @@ LARGE_SWEEPS = 2
 MAX_PAIR_RADIUS = 3.0  # of a model that may be two sources, in PSF widths
 MIN_PAIR_ELLIPTICITY, MIN_PAIR_SNR = 0.25, 6.0
 SURE = 40.0  # a source of this signal-to-noise ratio is not some other source's leftover
-
-
-def _in_strips(models: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    """Strongest first; but small sources strip by strip, or the fits would wait for memory."""
-    strip = np.where(core_radii(models) < LARGE / 4, models[:, Y] // MAX_CELL, -np.inf)
-    return np.lexsort((-strength, strip))
 
 
 class Scene:
@@ -95,8 +89,7 @@ class Scene:
         states["hole"], states["point_only"], states["searching"] = holes, point_only, True
         fit.set_sky(states, models, pedestal)
         states["sky"] = states["pedestal"] + states["relief"]
-        order = _in_strips(models, peaks["peak"])
-        fit.seed(self.canvas, models, states, order, self.optics, self.problem)
+        fit.seed(self.canvas, models, states, self.optics, self.problem)
 
         self.peaks = np.concatenate([self.peaks, peaks])
         self.look = np.concatenate([self.look, np.full(len(peaks), look)])
@@ -114,8 +107,8 @@ class Scene:
 
     def settle(self) -> None:
         """Fit the sources, brightest first, until none is disturbed by its neighbours."""
+        order = np.argsort(-self.models[:, FLUX], stable=True)
         for sweep in range(SWEEPS):
-            order = _in_strips(self.models, self.models[:, FLUX])
             if sweep >= LARGE_SWEEPS:
                 order = order[core_radii(self.models)[order] < LARGE / 2]
             self._clock = fit.sweep(

@@ -185,17 +185,21 @@ def _follow_drift(
     return drift, cores[stars]
 
 
+@kernel
 def _profile_points(
-    image: np.ndarray, good: np.ndarray, core: np.ndarray, reach: float
+    image: np.ndarray, weight: np.ndarray, core: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The radius, in units of the core's own ellipse, and the value of each pixel around it."""
-    sigma, mean = math.exp(core[LOG_SIGMA]), math.hypot(1, core[E1], core[E2])
-    half, x, y = int(reach * sigma) + 1, round(core[X]), round(core[Y])
-    box = np.s_[max(y - half, 0) : y + half + 1, max(x - half, 0) : x + half + 1]
-    rows, columns = np.nonzero(good[box])
-    dx, dy = columns + box[1].start - core[X], rows + box[0].start - core[Y]
-    squared = (mean - core[E1]) * dx**2 - 2 * core[E2] * dx * dy + (mean + core[E1]) * dy**2
-    return np.sqrt(squared) / sigma, image[box][rows, columns]
+    """The radius, in units of the core's own ellipse, and the value of each good pixel near it."""
+    sigma, mean = math.exp(core[LOG_SIGMA]), math.sqrt(1 + core[E1] ** 2 + core[E2] ** 2)
+    half, x, y, count = int(reach * sigma) + 1, round(core[X]), round(core[Y]), 0
+    radius, value = np.empty((2 * half + 1) ** 2), np.empty((2 * half + 1) ** 2)
+    for row in range(max(y - half, 0), min(y + half + 1, image.shape[0])):
+        for column in range(max(x - half, 0), min(x + half + 1, image.shape[1])):
+            dx, dy = column - core[X], row - core[Y]
+            squared = (mean - core[E1]) * dx**2 - 2 * core[E2] * dx * dy + (mean + core[E1]) * dy**2
+            radius[count], value[count] = math.sqrt(squared) / sigma, image[row, column]
+            count += weight[row, column] > 0
+    return radius[:count], value[:count]
 
 
 def _stack(frames: Sequence[Frame], stars: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -271,9 +275,8 @@ def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:
     _fit_cores(padded, np.ones_like(padded), core[None])
     if not core[HEIGHT]:
         raise SkytreeError("psf.image: it does not show one peak at least a pixel wide")
-    radius, value = _profile_points(
-        padded, np.pad(np.ones(image.shape), margin), core, PROFILE_REACH
-    )
+    inside = np.pad(np.ones(image.shape, np.float32), margin)
+    radius, value = _profile_points(padded, inside, core, PROFILE_REACH)
     radius, value = np.sort(radius), value[np.argsort(radius)]
     error = (0.02 * moffat(radius) + 1e-5) * np.sqrt(1 + radius)
     shares, variances = fit_profile(radius, value / core[HEIGHT], error, sky_ring=None)

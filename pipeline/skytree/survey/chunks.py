@@ -98,7 +98,7 @@ def _extract(
     with effort.timing("write tile"):
         for name in job.check_images:
             if name == SEGMENTATION:
-                runs = _run_lengths(extraction.segmentation.ravel())
+                runs = extraction.segment_runs()
                 continue
             image = _as_fits_type(extraction.check_image(name))
             image_types[name] = image.dtype
@@ -111,11 +111,6 @@ def _as_fits_type(image: np.ndarray) -> np.ndarray:
     if image.dtype.kind != "f":
         return np.ascontiguousarray(image, np.uint8 if image.itemsize == 1 else np.int32)
     return np.ascontiguousarray(image)
-
-
-def _run_lengths(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    starts = np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1])
-    return values[starts], np.diff(starts, append=len(values)).astype(np.int32)
 
 
 def _segmentation(
