@@ -80,25 +80,31 @@ def growth_curve(
     mean = math.sqrt(1 + e1 * e1 + e2 * e2)
     steps = int((len(stamp.light) // 2 - 1) / math.sqrt(mean + math.hypot(e1, e2)) / step) + 1
     rings, places = np.zeros((steps + 2, 5)), np.empty(len(stamp.light), np.float32)
-    last, left = (steps - 0.5) * step, np.float32(stamp.x0 - x)
+    last, left, per_step = (steps - 0.5) * step, stamp.x0 - x, np.float32(1 / step)
     for row in range(len(stamp.light)):
         dy = row + stamp.y0 - y
+        chord = (mean - e1) * last**2 - dy * dy
+        if chord <= 0:
+            continue
+        ends = e2 * dy - math.sqrt(chord), e2 * dy + math.sqrt(chord)
+        start = max(math.ceil(ends[0] / (mean - e1) - left), 0)
+        count = min(math.ceil(ends[1] / (mean - e1) - left), len(places)) - start
         a, b, c = np.float32(mean - e1), np.float32(-2 * e2 * dy), np.float32((mean + e1) * dy * dy)
-        for column in range(len(places)):
-            dx = np.float32(column) + left
-            places[column] = np.sqrt(abs(dx * (a * dx + b) + c))
-        lights, owns, variances = stamp.light[row], stamp.own[row], stamp.variance[row]
-        for column in range(len(places)):
-            radius = places[column]
-            if radius >= last:
-                continue
-            pixel = lights[column], owns[column], variances[column], radius
+        for k in range(count):
+            dx = np.float32(k) + np.float32(left + start)
+            places[k] = min(np.sqrt(abs(dx * (a * dx + b) + c)), np.float32(last))
+        lights, owns = stamp.light[row, start:], stamp.own[row, start:]
+        variances = stamp.variance[row, start:]
+        for k in range(count):
+            radius = places[k]
+            pixel, place = (lights[k], owns[k], variances[k], radius), radius * per_step
             if radius < SHARED_RADIUS:
-                ring, outer = int(radius / step + 0.5), (radius / step + 0.5) % 1
-                _add_pixel(rings, np.uint32(ring), 1 - outer, pixel)
+                ring = np.uint32(place + 0.5)
+                outer = place + 0.5 - ring
+                _add_pixel(rings, ring, 1 - outer, pixel)
                 _add_pixel(rings, np.uint32(ring + 1), outer, pixel)
             else:
-                _add_pixel(rings, np.uint32(radius / step + 1), 1.0, pixel)
+                _add_pixel(rings, np.uint32(place + 1), 1.0, pixel)
     curve = np.zeros((5, steps))
     for row in range(5):
         total = rings[0, row]

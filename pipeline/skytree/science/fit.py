@@ -28,7 +28,6 @@ from .model import (
     draw,
     galaxy_matrix,
     major_variance,
-    mix,
     psf_fwhm,
     reach,
 )
@@ -44,6 +43,7 @@ from .solver import (
     copy_model,
     differentiate,
     linearise,
+    list_terms,
     newton_step,
     solve,
     variance,
@@ -81,7 +81,7 @@ GALAXY_PAIR_MARGIN, GALAXY_PAIR_GAP = 3.0, 1.2  # in chi-squared, and in PSF wid
 
 @kernel(_nrt=False)
 def fit_radius(model: np.ndarray, hole: float, optics: Optics, problem: Problem) -> float:
-    mixture = problem.mixture[: mix(model, optics, problem.mixture)]
+    mixture = problem.mixture[: list_terms(model, optics, problem)]
     return min(max(reach(model, mixture, FITTED_LEVEL, FITTED_RADII), 2.5 * hole, 4.0), MAX_REACH)
 
 

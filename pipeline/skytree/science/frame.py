@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from maxtree_gpu.cpu.instructions import trailing_zeros
 from maxtree_gpu.jit import inline, kernel
 
 from ..pixels import Pixels, Window
 from .background import Background
-from .lanes import LANES, between, load, total, where
+from .lanes import LANES, between, bits, load
 from .model import FWHM_PER_SIGMA
 from .samples import Canvas
 
@@ -74,15 +75,15 @@ def _is_sharp(image: np.ndarray, weight: np.ndarray, x: int, y: int, falloff: fl
 
 @inline
 def _list_bright(image: np.ndarray, weight: np.ndarray, y: int, columns: np.ndarray) -> int:
-    """The bright pixels of a row, less its two ends. Most vectors hold none."""
+    """The bright pixels of a row, less its two ends."""
     count, end = 0, image.shape[1] - 1
     for left in range(1, end, LANES):
         inside = between(0, end - left)
         light = max(load(image, (y, left), inside), 0)
-        if total(where(light * light * load(weight, (y, left), inside) > BRIGHT**2, 1, 0)):
-            for x in range(left, min(left + LANES, end)):
-                columns[count] = x
-                count += image[y, x] * abs(image[y, x]) * weight[y, x] > BRIGHT**2
+        bright = bits(light * light * load(weight, (y, left), inside) > BRIGHT**2)
+        while bright:
+            columns[count] = left + trailing_zeros(bright)
+            count, bright = count + 1, bright & (bright - 1)
     return count
 
 

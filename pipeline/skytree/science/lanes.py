@@ -15,6 +15,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -39,6 +40,13 @@ _lanes, _mask = _Vector("lanes"), _Vector("mask")
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Vector) -> None:
         super().__init__(manager, kind, _FLOATS if kind == _lanes else _BITS)
+
+
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """float32, starting on a whole vector: a load that straddles two cache lines costs double."""
+    spare = np.zeros(rows * columns + LANES, np.float32)
+    start = -spare.ctypes.data // spare.itemsize % LANES
+    return spare[start : start + rows * columns].reshape(rows, columns)
 
 
 def _shuffled(builder: Any, first: Any, second: Any, order: range | list[int]) -> Any:
@@ -140,6 +148,16 @@ def between(typing: Any, start: Any, stop: Any) -> Any:
 
 
 @_instruction_of
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, the first lane being the lowest bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_mask), generate
+
+
+@_instruction_of
 def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     """As NumPy's."""
 
@@ -186,6 +204,19 @@ def load(typing: Any, array: Any, place: Any, mask: Any = None) -> Any:
         return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, address, *rest)
 
     return (_lanes(array, place, mask or types.none), generate) if _holds_lanes(array, place) else None
+
+
+@_instruction_of
+def fetch(typing: Any, array: Any, place: Any) -> Any:
+    """Start bringing a place into the cache. It may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], place, args[1])
+        hints = map(_INTS.element, (0, 3, 1))  # to read, to keep near, and data rather than code
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
+        return context.get_dummy_value()
+
+    return types.void(array, place), generate
 
 
 @_instruction_of

@@ -68,24 +68,31 @@ def _column_sums(value: np.ndarray, weight: np.ndarray, y: int, x: int) -> tuple
     return load(value, (y, x), upper) * above + load(value, (y + 1, x), lower) * below, above + below
 
 
+@inline
+def halve_row(value: np.ndarray, weight: np.ndarray, y: int, halved: np.ndarray) -> None:
+    """Fill row `y` of both planes of what `halve` returns."""
+    for x in range(0, halved.shape[2], LANES):
+        left = _column_sums(value, weight, 2 * y, 2 * x)
+        right = _column_sums(value, weight, 2 * y, 2 * x + LANES)
+        both, inside = pair_sums(left[1], right[1]), between(0, halved.shape[2] - x)
+        store(halved, (0, y, x), pair_sums(left[0], right[0]) / max(both, 1e-30), inside)
+        store(halved, (1, y, x), both, inside)
+
+
 @kernel(_nrt=False)
-def _halve(value: np.ndarray, weight: np.ndarray, mean: np.ndarray, total: np.ndarray) -> None:
-    for y in range(len(mean)):
-        for x in range(0, mean.shape[1], LANES):
-            left, right = (
-                _column_sums(value, weight, 2 * y, 2 * x),
-                _column_sums(value, weight, 2 * y, 2 * x + LANES),
-            )
-            both, inside = pair_sums(left[1], right[1]), between(0, mean.shape[1] - x)
-            store(total, (y, x), both, inside)
-            store(mean, (y, x), pair_sums(left[0], right[0]) / max(both, 1e-30), inside)
+def _halve(value: np.ndarray, weight: np.ndarray, halved: np.ndarray) -> None:
+    for y in range(halved.shape[1]):
+        halve_row(value, weight, y, halved)
+
+
+def room_to_halve(plane: np.ndarray) -> np.ndarray:
+    return np.empty((2, *((side + 1) // 2 for side in plane.shape)), np.float32)
 
 
 def halve(value: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean and the summed weight of each 2×2 block; the mean of nothing is zero."""
-    mean, total = np.empty((2, *((side + 1) // 2 for side in value.shape)), np.float32)
-    _halve(value, weight, mean, total)
-    return mean, total
+    _halve(value, weight, halved := room_to_halve(value))
+    return halved[0], halved[1]
 
 
 @inline

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
-from .lanes import LANES, between, counting, filled, load, store, total, where
+from .lanes import LANES, between, counting, fetch, filled, load, store, total, where
 from .profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
 
 # A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
@@ -190,25 +190,28 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
         # Beyond this it is far below the level drawn, and so is all the light that it has left.
         last = min(max(2 * math.log(16 * abs(terms[k, 3]) / level), LEAST_SQUARE), LAST_SQUARE)
         terms[k, 4] = last * mixture[k, MAJOR_VARIANCE]
-    for y in range(y0, y1, 2):
-        dy, below = np.float32(y - model[Y]), np.float32(y + 1 - model[Y])
+    for y in range(y0, y1, 4):  # four rows at once keep the vector units busy
+        dy = np.float32(y - model[Y])
         for x in range(x0, x1, LANES):
             left = np.float32(x - model[X])
-            gap = max(left, -left - LANES, 0) ** 2 + max(dy, -below, 0) ** 2
-            dx, upper, lower = counting() + left, filled(0), filled(0)
+            gap = np.float32(max(left, -left - LANES, 0) ** 2 + max(dy, -dy - 3, 0) ** 2)
+            dx = counting() + left
+            first = second = third = fourth = filled(0)
             for k in range(len(terms)):
                 if gap < terms[k, 4]:
-                    along, cross = terms[k, 0] * dx * dx, terms[k, 1] * dx
-                    upper += terms[k, 3] * gaussian(along + dy * (cross + terms[k, 2] * dy))
-                    lower += terms[k, 3] * gaussian(along + below * (cross + terms[k, 2] * below))
-            _add_lanes(image, y, x, upper, x1 - x)
-            _add_lanes(image, y + 1, x, lower, (x1 - x) * (y + 1 < y1))
+                    first += _term_along(terms[k], dx, dy)
+                    second += _term_along(terms[k], dx, dy + np.float32(1))
+                    third += _term_along(terms[k], dx, dy + np.float32(2))
+                    fourth += _term_along(terms[k], dx, dy + np.float32(3))
+            for row, values in enumerate((first, second, third, fourth)):
+                fetch(image, (y + row + 8, x + LANES - 1))
+                wanted = between(0, (x1 - x) * (y + row < y1))
+                store(image, (y + row, x), load(image, (y + row, x), wanted) + values, wanted)
 
 
 @inline
-def _add_lanes(image: np.ndarray, y: int, x: int, values: Any, count: int) -> None:
-    wanted = between(0, count)
-    store(image, (y, x), load(image, (y, x), wanted) + values, wanted)
+def _term_along(term: np.ndarray, dx: Any, dy: np.float32) -> Any:
+    return term[3] * gaussian(term[0] * dx * dx + dy * (term[1] * dx + term[2] * dy))
 
 
 @kernel

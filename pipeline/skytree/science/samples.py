@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxtree_gpu.cpu.instructions import prefetch
 from maxtree_gpu.jit import inline, kernel
 
-from .lanes import LANES, between, counting, filled, load, pair_sums, store, where
+from .lanes import LANES, between, counting, fetch, filled, load, pair_sums, store, where
 
 # Samples are columns: offsets from an origin, a value and its inverse variance.
 DX, DY, VALUE, WEIGHT = range(4)
@@ -47,14 +46,18 @@ def weight_under_light(weight: Any, light: Any, inverse_gain: Any, error: Any) -
 
 
 @inline
+def _fetch_pixels(canvas: Canvas, y: int, x: int) -> None:
+    fetch(canvas.image, (y, x))
+    fetch(canvas.residual, (y, x))
+    fetch(canvas.weight, (y, x))
+
+
+@inline
 def foresee(canvas: Canvas, x: int, y: int) -> None:
     """Start fetching the pixels around one, so that they are in the cache when their turn comes."""
-    height, width = canvas.image.shape
-    for row in range(max(y - FORESEEN, 0), min(y + FORESEEN, height)):
-        for at in (row * width + x - UNBINNED, row * width + x + UNBINNED):
-            prefetch(canvas.image, at)
-            prefetch(canvas.residual, at)
-            prefetch(canvas.weight, at)
+    for row in range(y - FORESEEN, y + FORESEEN):
+        _fetch_pixels(canvas, row, x - UNBINNED)
+        _fetch_pixels(canvas, row, x + UNBINNED)
 
 
 @inline

@@ -47,7 +47,7 @@ class Scene:
         self.models = np.zeros((0, MODEL_SIZE))
         self.states = np.zeros(0, fit.STATE)
         height, width = frame.window.shape
-        self._changed_at = np.zeros((height // fit.CELL + 1, width // fit.CELL + 1), np.int64)
+        self._changed_at = np.zeros((height // fit.CELL + 1, width // fit.CELL + 1), np.int32)
         self._clock = 1
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ import maxtree_gpu
 from maxtree_gpu.jit import kernel
 
 from ..pixels import Window
-from .mesh import Mesh, halve, running_median
+from .mesh import Mesh, halve, halve_row, room_to_halve, running_median
 from .model import FWHM_PER_SIGMA
 from .samples import Canvas, weight_under_light
 
@@ -65,7 +65,8 @@ def scales_for(psf_fwhm: float) -> tuple[Scale, ...]:
 
 
 @kernel(fastmath=True)
-def _trust(canvas: Canvas, bridged: bool, trusted: np.ndarray) -> None:
+def _trust(canvas: Canvas, bridged: bool, trusted: np.ndarray, halved: np.ndarray) -> None:
+    """Fill in the weights of a search, and bin each two rows while they are in the cache."""
     inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(canvas.leftover)
     for y in range(trusted.shape[0]):
         image, residual, weights = canvas.image[y], canvas.residual[y], canvas.weight[y]
@@ -73,6 +74,8 @@ def _trust(canvas: Canvas, bridged: bool, trusted: np.ndarray) -> None:
             weight = np.float32(1) if bridged & (weights[x] == 0) & (image[x] > 0) else weights[x]
             light = max(image[x] - residual[x], np.float32(0))
             trusted[y, x] = weight_under_light(weight, light, inverse_gain, leftover)
+        if y % 2 or y == len(trusted) - 1:
+            halve_row(canvas.residual, trusted, y // 2, halved)
 
 
 @kernel(fastmath=True)
@@ -113,9 +116,9 @@ class Pyramid:
     """
 
     def __init__(self, canvas: Canvas, *, bridged: bool = False) -> None:
-        trusted = np.empty_like(canvas.weight)
-        _trust(canvas, bridged, trusted)
-        self._levels = {1: (canvas.residual, trusted)}
+        trusted, halved = np.empty_like(canvas.weight), room_to_halve(canvas.weight)
+        _trust(canvas, bridged, trusted, halved)
+        self._levels = {1: (canvas.residual, trusted), 2: (halved[0], halved[1])}
 
     def binned(self, factor: int) -> tuple[np.ndarray, np.ndarray]:
         """Mean values and summed weights."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
-from .lanes import LANES, filled, load, store, total
+from .lanes import LANES, aligned_zeros, filled, load, store, total
 from .model import (
     E1,
     E2,
@@ -63,6 +63,7 @@ class Problem(NamedTuple):
     sums: np.ndarray
     mixture: np.ndarray
     terms: np.ndarray
+    mixed: np.ndarray  # the model that those two describe, and then their number of rows
     normal: np.ndarray  # the normal equations' lower triangle; the row after it is their right side
     kept: np.ndarray  # the normal equations from before a step
     factor: np.ndarray
@@ -80,12 +81,13 @@ A, B, C, PEAK, PART, INDEX_XX, INDEX_XY, INDEX_YY, INDEX_SHARE, TERMS = range(10
 def new_problem() -> Problem:
     square = (MAX_PARAMETERS + 1, MAX_PARAMETERS + 1)
     return Problem(
-        samples=np.zeros((4, MAX_SAMPLES), np.float32),
+        samples=aligned_zeros(4, MAX_SAMPLES),
         sky=np.zeros(3),
-        slopes=np.zeros((MAX_PARAMETERS + 1, MAX_SAMPLES), np.float32),
-        sums=np.zeros((4, MAX_SAMPLES), np.float32),
+        slopes=aligned_zeros(MAX_PARAMETERS + 1, MAX_SAMPLES),
+        sums=aligned_zeros(4, MAX_SAMPLES),
         mixture=np.zeros(MIXTURE_SHAPE),
         terms=np.zeros((MIXTURE_SHAPE[0], TERMS), np.float32),
+        mixed=np.full(MODEL_SIZE + 1, np.nan),
         normal=np.zeros(square),
         kept=np.zeros(square),
         factor=np.zeros(square),
@@ -95,9 +97,16 @@ def new_problem() -> Problem:
     )
 
 
-@inline
-def _list_terms(model: np.ndarray, optics: Optics, problem: Problem) -> int:
-    mixture, terms = problem.mixture, problem.terms[: mix(model, optics, problem.mixture)]
+@kernel(fastmath={"contract", "arcp"}, _nrt=False)
+def list_terms(model: np.ndarray, optics: Optics, problem: Problem) -> int:
+    """Fill `problem.mixture` and its `terms`, unless they have this shape already. Count them."""
+    mixture, mixed, same = problem.mixture, problem.mixed, True
+    for k in range(LOG_RADIUS, MODEL_SIZE):
+        same, mixed[k] = same & (mixed[k] == model[k]), model[k]
+    if same:
+        return int(mixed[MODEL_SIZE])
+    terms = problem.terms[: mix(model, optics, mixture)]
+    mixed[MODEL_SIZE] = len(terms)
     gxx, gxy, gyy = galaxy_matrix(model)
     for k in range(len(terms)):
         row = mixture[k]
@@ -151,7 +160,7 @@ def differentiate(
     A Gaussian g with inverse covariance P has, for u = P·offset, the slope g·u against its centre
     and g·(u uᵀ − P)/2 against its covariance. Each shape parameter moves the covariance.
     """
-    terms, flux = problem.terms[: _list_terms(model, optics, problem)], model[FLUX]
+    terms, flux = problem.terms[: list_terms(model, optics, problem)], model[FLUX]
     gxx, gxy, gyy = galaxy_matrix(model)
     size = flux * math.exp(2 * model[LOG_RADIUS])
     lean = size / math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2) / 2

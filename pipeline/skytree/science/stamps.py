@@ -8,6 +8,7 @@ import numpy as np
 
 from maxtree_gpu.jit import inline, kernel
 
+from .lanes import LANES, between, fetch, load, store, where
 from .model import MIXTURE_SHAPE, Optics, X, Y, brightness, draw, mix, reach
 from .samples import Canvas
 
@@ -32,17 +33,20 @@ def cut_out(canvas: Canvas, model: np.ndarray, sky: float, radius: float, optics
     placed = model.copy()
     placed[X] -= x0
     placed[Y] -= y0
-    own, variance = np.zeros((side, side), np.float32), np.zeros((side, side), np.float32)
+    own = np.zeros((side, side), np.float32)
+    light, variance = np.empty((side, side), np.float32), np.empty((side, side), np.float32)
     draw(placed, optics, 1.0, own)
-    light = own.copy()
-    left, right = max(-x0, 0), min(canvas.image.shape[1] - x0, side)
-    for y in range(max(-y0, 0), min(canvas.image.shape[0] - y0, side)):
-        residual, weight = canvas.residual[y0 + y, x0 + left :], canvas.weight[y0 + y, x0 + left :]
-        lights, variances = light[y, left:], variance[y, left:]
-        for x in range(right - left):
-            good = weight[x] > 0
-            lights[x] += residual[x] - np.float32(sky) if good else np.float32(0)
-            variances[x] = np.float32(1) / weight[x] if good else np.float32(0)
+    height, width = canvas.image.shape
+    for y in range(side):
+        for x in range(0, side, LANES):
+            at, kept = (y0 + y, x0 + x), between(0, side - x)
+            seen = between(-x0 - x, (width - x0 - x) if 0 <= y0 + y < height else 0)
+            fetch(canvas.residual, (y0 + y + 8, x0 + x))
+            fetch(canvas.weight, (y0 + y + 8, x0 + x))
+            weight, residual = load(canvas.weight, at, seen), load(canvas.residual, at, seen)
+            left_over = where(weight > 0, residual - sky, 0)
+            store(light, (y, x), load(own, (y, x), kept) + left_over, kept)
+            store(variance, (y, x), where(weight > 0, 1 / weight, 0), kept)
     return Stamp(x0, y0, light, own, variance)
 
 
