@@ -35,7 +35,7 @@ def _cross_lines(first: float, radius: float, lines: np.ndarray) -> None:
 
 @inline
 def _in_corner(column: np.ndarray, row: np.ndarray) -> float:
-    """The signed area of the circle within the rectangle from its centre to where two lines meet."""
+    """The circle's signed area in the rectangle from its centre to where two lines meet."""
     width, height, chord = abs(column[0]), abs(row[0]), row[1]
     area = width * height if width <= chord else chord * height + column[2] - row[3]
     return area if column[0] * row[0] >= 0 else -area

@@ -64,7 +64,9 @@ class Background:
 
 
 @inline
-def _level_and_peak(values: np.ndarray, weights: np.ndarray, room: np.ndarray, cell: np.ndarray) -> None:
+def _level_and_peak(
+    values: np.ndarray, weights: np.ndarray, room: np.ndarray, cell: np.ndarray
+) -> None:
     sums, counts, hefts, peaks, means, blocks = room[0], room[1], room[2], room[3], room[4], 0
     for x in range(CELL):
         hefts[x], peaks[x] = 0.0, -np.inf
@@ -105,7 +107,7 @@ def _level_and_peak(values: np.ndarray, weights: np.ndarray, room: np.ndarray, c
 
 @kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 def _pixel_noise(values: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> float:
-    """The twist of each 2×2 square holds the pixels' noise and almost none of the sources' light."""
+    """The twist of each 2×2 square holds the pixels' noise, and almost no source's light."""
     right, below, across = values[1:], values[CELL:], values[CELL + 1 :]
     for i in range(len(squares)):
         squares[i] = weights[i] * (values[i] - right[i] - below[i] + across[i]) ** 2 / 4

@@ -91,7 +91,9 @@ def restore(model: np.ndarray, optics: Optics, problem: Problem, count: int) -> 
     samples, slopes = problem.samples, problem.slopes[:FREE_FLUX]
     differentiate(model, optics, problem, count, slopes)
     for i in range(0, count, LANES):
-        store(samples, (VALUE, i), load(samples, (VALUE, i)) + model[FLUX] * load(slopes, (FLUX, i)))
+        store(
+            samples, (VALUE, i), load(samples, (VALUE, i)) + model[FLUX] * load(slopes, (FLUX, i))
+        )
 
 
 @kernel(_nrt=False)
@@ -345,7 +347,8 @@ def unpair(
         copy_model(problem.start, pair[0])
         alone = linearise(pair[:1], FREE_ALL, state["sky"], optics, problem, count)
         if (thin and fit_pair(pair, 0.0, optics, problem, count) + margin < alone) or (
-            long and fit_pair(pair, 0.8 * thickness, optics, problem, count) + GALAXY_PAIR_MARGIN < alone
+            long
+            and fit_pair(pair, 0.8 * thickness, optics, problem, count) + GALAXY_PAIR_MARGIN < alone
         ):
             replace(canvas, model, pair[int(pair[1, FLUX] > pair[0, FLUX])], optics, problem)
             state["fitted_at"] = 0

@@ -55,7 +55,9 @@ def _shuffled(builder: Any, first: Any, second: Any, order: range | list[int]) -
 
 def _repeated(builder: Any, value: Any) -> Any:
     vector = ir.VectorType(value.type, LANES)(None)
-    return _shuffled(builder, builder.insert_element(vector, value, _INTS.element(0)), vector, [0] * LANES)
+    return _shuffled(
+        builder, builder.insert_element(vector, value, _INTS.element(0)), vector, [0] * LANES
+    )
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
@@ -203,7 +205,9 @@ def load(typing: Any, array: Any, place: Any, mask: Any = None) -> Any:
         rest = _INTS.element(_ALIGNMENT), args[2], _FLOATS(None)
         return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, address, *rest)
 
-    return (_lanes(array, place, mask or types.none), generate) if _holds_lanes(array, place) else None
+    return (
+        (_lanes(array, place, mask or types.none), generate) if _holds_lanes(array, place) else None
+    )
 
 
 @_instruction_of
@@ -232,5 +236,5 @@ def store(typing: Any, array: Any, place: Any, vector: Any, mask: Any = None) ->
             _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), args[2], *rest)
         return context.get_dummy_value()
 
-    signature = types.void(array, place,  _lanes, mask or types.none)
+    signature = types.void(array, place, _lanes, mask or types.none)
     return (signature, generate) if _holds_lanes(array, place) else None

@@ -65,7 +65,9 @@ def _column_sums(value: np.ndarray, weight: np.ndarray, y: int, x: int) -> tuple
     width = value.shape[1] - x
     upper, lower = between(0, width), between(0, width * (y + 1 < len(value)))
     above, below = load(weight, (y, x), upper), load(weight, (y + 1, x), lower)
-    return load(value, (y, x), upper) * above + load(value, (y + 1, x), lower) * below, above + below
+    return load(value, (y, x), upper) * above + load(
+        value, (y + 1, x), lower
+    ) * below, above + below
 
 
 @inline
@@ -101,7 +103,9 @@ def _mirrored(index: int, length: int) -> int:
 
 
 @inline
-def _median_of_five(value: np.ndarray, weight: np.ndarray, rows: Any, columns: Any, inside: Any) -> Any:
+def _median_of_five(
+    value: np.ndarray, weight: np.ndarray, rows: Any, columns: Any, inside: Any
+) -> Any:
     """Of the vectors at these five places. An empty cell counts as the one in the middle."""
     here = load(value, (rows[2], columns[2]), inside)
 

@@ -44,7 +44,7 @@ class Optics(NamedTuple):
 
 @inline
 def gaussian(squared: Any) -> Any:
-    """exp(-squared / 2) of a vector, to 1 part in 10⁴ of its peak: a short series, squared often."""
+    """exp(-squared / 2) of a vector, to 1 part in 10⁴ of its peak: a series, squared often."""
     t = min(squared, LAST_SQUARE)
     value = 1 - t * (1 / 64 - t * (0.5 / 64**2 - t * (0.16 / 64**3)))
     for _ in range(5):

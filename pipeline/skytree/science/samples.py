@@ -63,7 +63,10 @@ def foresee(canvas: Canvas, x: int, y: int) -> None:
 @inline
 def _weighed(canvas: Canvas, row: int, left: int, wanted: Any, error: Any) -> tuple[Any, Any]:
     """The residual and the weight of a vector of pixels; both are zero where it is not `wanted`."""
-    image, residual = load(canvas.image, (row, left), wanted), load(canvas.residual, (row, left), wanted)
+    image, residual = (
+        load(canvas.image, (row, left), wanted),
+        load(canvas.residual, (row, left), wanted),
+    )
     light = max(image - min(residual, CLEARLY_LIGHT), 0)
     weight = load(canvas.weight, (row, left), wanted)
     return residual, weight_under_light(weight, light, np.float32(canvas.inverse_gain), error)
@@ -83,12 +86,16 @@ def _append(samples: np.ndarray, count: int, sample: Any, start: int, stop: int)
 
 @inline
 def _sum_columns(canvas: Canvas, x: int, y: int, dx: int, rows: Any, error: Any) -> Any:
-    """Down a vector of columns from `dx`: the weight times each offset, times the value, and alone."""
+    """Down a vector of columns: the weight times each offset, times the value, and alone."""
     wanted = between(-x - dx, canvas.image.shape[1] - x - dx)
     down = values = weights = filled(0)
     for row in rows:
         residual, weight = _weighed(canvas, row, x + dx, wanted, error)
-        down, values, weights = down + weight * (row - y), values + weight * residual, weights + weight
+        down, values, weights = (
+            down + weight * (row - y),
+            values + weight * residual,
+            weights + weight,
+        )
     return weights * (counting() + dx), down, values, weights
 
 

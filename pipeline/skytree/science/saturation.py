@@ -59,7 +59,9 @@ def saturated_cores(peaks: np.ndarray, defects: np.ndarray, fwhm: float) -> np.n
         labels, _ = ndimage.label(defects[y0 : y + MAX_HOLE, x0 : x + MAX_HOLE] & SATURATED)
         core = labels == labels[y - y0, x - x0]
         on_it = ndimage.map_coordinates(core.view("u1"), [rows - y0, columns - x0], order=0) > 0
-        box = [slice(max(s.start - 1, 0), s.stop + 1) for s in ndimage.find_objects(core.view("u1"))[0]]
+        box = [
+            slice(max(s.start - 1, 0), s.stop + 1) for s in ndimage.find_objects(core.view("u1"))[0]
+        ]
         depth = ndimage.distance_transform_edt(core[*box])
         y0, x0 = y0 + box[0].start, x0 + box[1].start
         if not seen[i]:

@@ -165,7 +165,10 @@ def differentiate(
     size = flux * math.exp(2 * model[LOG_RADIUS])
     lean = size / math.sqrt(1 + model[E1] ** 2 + model[E2] ** 2) / 2
     for i in range(0, count, LANES):
-        dx, dy = load(problem.samples, (DX, i)) - model[X], load(problem.samples, (DY, i)) - model[Y]
+        dx, dy = (
+            load(problem.samples, (DX, i)) - model[X],
+            load(problem.samples, (DY, i)) - model[Y],
+        )
         if len(slopes) == FREE_FLUX:
             store(slopes, (FLUX, i), _point_slopes(terms, dx, dy)[0])
             continue
@@ -236,7 +239,7 @@ def linearise(
 
 @inline
 def _eliminate(problem: Problem, size: int, damping: float) -> float:
-    """Factorise as L D Lᵀ, which needs no root, and solve. `factor` gets L, with 1 / D for its 1s."""
+    """Factorise as L D Lᵀ and solve. `factor` gets L below its diagonal, and 1 / D on it."""
     normal, factor, step = problem.normal, problem.factor, problem.step
     promise = 0.0
     for j in range(size):

@@ -60,7 +60,9 @@ def segment_reach(model: np.ndarray, mixture: np.ndarray) -> float:
     return reach(model, mixture, isophote(model, mixture) / 4, 1.5)
 
 
-def segment(canvas: Canvas, models: np.ndarray, skies: np.ndarray, order: np.ndarray, optics: Optics) -> np.ndarray:
+def segment(
+    canvas: Canvas, models: np.ndarray, skies: np.ndarray, order: np.ndarray, optics: Optics
+) -> np.ndarray:
     """At each pixel, 1 + the index of the brightest model whose isophote holds it, or 0."""
     labels, best = np.zeros(canvas.image.shape, np.int32), np.zeros(canvas.image.shape, np.float32)
     _claim(canvas, models, skies, order, optics, labels, best)

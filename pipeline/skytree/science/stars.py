@@ -53,7 +53,7 @@ def _windowed_moments(
     offset: tuple[float, float],
     shape: tuple[float, float, float],
 ) -> tuple[float, ...]:
-    """Of a square through a Gaussian window: the moments to the second, and the window's lost area."""
+    """Through a Gaussian window: the moments to the second, and the window's masked area."""
     light = sx = sy = sxx = sxy = syy = lost = filled(0)
     for k in range(0, side, LANES):
         dx, wanted = counting() + (offset[0] + k), between(0, side - k)

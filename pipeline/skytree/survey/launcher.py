@@ -7,7 +7,6 @@ also happens when the run is killed.
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import json
 import logging
@@ -48,9 +47,15 @@ COULD_NOT_START = 3
 
 
 class Launcher:
-    """The run's handle on the launcher's process, which starts loading at once."""
+    """The run's handle on the launcher's process."""
 
     def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def load(self) -> None:
+        """Start the process, if it has not been started."""
+        if self._process:
+            return
         # No threads before the fork. The workers set their own number.
         settings = {"NUMBA_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
@@ -68,16 +73,16 @@ class Launcher:
         self.stop()
 
     def start(self, scheduler: str, workers: list[Environment]) -> None:
-        assert self._process.stdin
+        assert self._process and self._process.stdin
         self._process.stdin.write(json.dumps([scheduler, workers]).encode() + b"\n")
 
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._process is not None and self._process.poll() is None
 
     def stop(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
-        self._process.wait()
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process.wait()
 
 
 def environments(count: int, cores: int, gpus: list[str]) -> list[Environment]:
@@ -175,6 +180,8 @@ def _load() -> None:
 
 
 def _work(scheduler: str, environment: Environment, scratch: str) -> None:
+    import asyncio
+
     import dask
     import numba
     from distributed import Worker

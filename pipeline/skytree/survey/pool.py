@@ -115,11 +115,12 @@ def in_this_process(on_compile: Callable[[], None]) -> Iterator[Pool]:
 
 
 @contextmanager
-def on_local_workers(count: int | None, most: int, gpus: list[str]) -> Iterator[Pool]:
+def on_local_workers(
+    workers: launcher.Launcher, count: int | None, most: int, gpus: list[str]
+) -> Iterator[Pool]:
     """A Dask cluster on loopback: `count` workers, or what the machine suits, up to `most`."""
     with ExitStack() as stack:
-        # First, so that the workers load their code while this process loads Dask.
-        workers = stack.enter_context(launcher.Launcher())
+        workers.load()  # first, so that the workers load their code while this process loads Dask
         import dask
         from dask.system import CPU_COUNT
         from distributed import Client, LocalCluster

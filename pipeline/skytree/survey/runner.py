@@ -1,45 +1,22 @@
-"""A whole run: find the tiles, do those not yet done, and merge."""
+"""`skytree.run`. It imports little, so that local workers start loading before anything else."""
 
 from __future__ import annotations
 
-import importlib.metadata
-import json
-import platform
-import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from skytree.config import Config, load_config, to_mapping
-from skytree.config.text import os_cause
-from skytree.errors import SkytreeError
-from skytree.io.catalog import require_parquet
-from skytree.io.discover import find_tiles
-from skytree.io.owned import OwnedFolder
-from skytree.io.positions import read_positions
-from skytree.io.tile import FailedTile, Tile
-from skytree.survey import folder, layout, merge, pool, schedule
-from skytree.survey.devices import backend_for, visible_gpus
-from skytree.survey.finished import Run
-from skytree.survey.job import Effort, Finished, Job, code_version, id_bases
-from skytree.survey.progress import COMPILING, Progress
+from skytree.config import Config, load_config
+from skytree.survey.launcher import Launcher
+from skytree.survey.progress import Progress
 
 if TYPE_CHECKING:
     from distributed import Client
 
     from maxtree_gpu.backend import Device
     from skytree.config.load import Overrides, Source
-
-Outcome = Finished | FailedTile
-
-# Less work than this is over before local workers would have started.
-FEW_PIXELS = 3_000_000
-# Merging a finished tile costs about this share of processing it.
-MERGE_SHARE = 0.05
-LIBRARIES = ("astropy", "distributed", "numba", "numpy", "photutils", "scipy")
+    from skytree.survey.finished import Run
 
 
 def run(
@@ -72,137 +49,20 @@ def run(
     if device is None or isinstance(device, str):
         device = survey.compute.device
     progress = Progress(quiet)
-    try:
-        finished = _run(survey, client, device, progress)
-    except OSError as error:
-        full = error.errno in schedule.DISK_FULL
-        place = survey.output.directory if full or not error.filename else error.filename
-        advice = "; make room, and the same command resumes the run" if full else ""
-        raise SkytreeError(f"{place}: {os_cause(error)}{advice}") from error
+    with _launcher_for(survey, client, device) as launcher:
+        from skytree.survey.conduct import conduct
+
+        finished = conduct(survey, client, launcher, device, progress)
     progress.say(finished.summary())
     return finished
 
 
-def _run(config: Config, client: Client | None, device: Device, progress: Progress) -> Run:
-    started, clock = time.perf_counter(), Effort()
-    directory, outputs = config.output.directory, [*merge.catalog_names(config), folder.RUN_RECORD]
-    owned = OwnedFolder(directory)
-    if config.output.parquet:
-        require_parquet()
-    layout.require_room(config)
-    if config.photometry.positions:
-        read_positions(config.photometry.positions)  # a bad table fails now, not in every tile
-    with clock.timing("find tiles"):
-        tiles = find_tiles(config)
-    _require_some(tiles)
-
-    with folder.occupied(directory) as scratch:
-        owned.check_free([*outputs, folder.REPORT] if config.output.report else outputs)
-        jobs = _jobs(config, tiles, device, scratch)
-        outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
-        outcomes |= {done.name: done for done in map(folder.stored_tile, jobs) if done}
-        to_do = [job for job in jobs if job.tile.name not in outcomes]
-
-        with _pool_for(jobs, to_do, client, progress) as workers:
-            with clock.timing("tiles"), progress.counting(sum(job.pixels for job in to_do)):
-                for outcome in schedule.process(to_do, workers, progress):
-                    outcomes[outcome.name] = outcome
-                    if isinstance(outcome, FailedTile) and len(tiles) > 1:
-                        progress.say(f"Tile {outcome.name} failed: {outcome.cause}")
-            in_order = [outcomes[tile.name] for tile in tiles]
-            _require_some(in_order)
-            with clock.timing("merge"):
-                counts = merge.write_catalogs(config, in_order, workers, scratch)
-
-        clock.seconds["total"] = time.perf_counter() - started
-        record = _record(config, in_order, len(jobs) - len(to_do), workers, clock) | counts
-        (scratch / folder.RUN_RECORD).write_text(json.dumps(record, indent=1))
-        owned.remove([folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT])
-        owned.adopt({name: scratch / name for name in outputs})
-        if config.output.report:
-            owned.adopt({folder.REPORT: _write_report(directory, jobs, record, scratch)})
-        return Run(directory, record)
-
-
-def _write_report(
-    directory: Path, jobs: Sequence[Job], record: dict[str, Any], scratch: Path
-) -> Path:
-    from skytree.view.report import write_report
-
-    done = {
-        job.tile.name: (job.tile, job.folder / folder.TILE_ROWS)
-        for job in jobs
-        if job.tile.name not in record["failed"]
-    }
-    write_report(scratch / folder.REPORT, directory / folder.CATALOG_FITS, record, done)
-    return scratch / folder.REPORT
-
-
-def _require_some(tiles: Sequence[Tile | Outcome]) -> None:
-    failures = [tile for tile in tiles if isinstance(tile, FailedTile)]
-    if len(failures) < len(tiles):
-        return
-    first = failures[0]
-    error = SkytreeError(
-        first.cause if len(tiles) == 1 else f"all {len(tiles)} tiles failed; {first.cause}"
-    )
-    if isinstance(first, schedule.Crashed):
-        error.add_note(first.traceback)
-    raise error
-
-
-def _jobs(
-    config: Config, tiles: Sequence[Tile | FailedTile], device: Device, scratch: Path
-) -> list[Job]:
-    shared, bases = replace(config, tiles=()), id_bases(tile.name for tile in tiles)
-    folder_of = partial(folder.tile_folder, config.output.directory)
-    return [
-        Job(tile, shared, device, bases[tile.name], folder_of(tile.name), scratch)
-        for tile in tiles
-        if isinstance(tile, Tile)
-    ]
-
-
-def _pool_for(
-    jobs: Sequence[Job], to_do: Sequence[Job], client: Client | None, progress: Progress
-) -> AbstractContextManager[pool.Pool]:
-    compute, device = jobs[0].config.compute, jobs[0].device
-    if cluster := client or compute.scheduler:
-        return pool.on_cluster(cluster, device, jobs[0].run_scratch, progress.say)
-    gpus = visible_gpus() if device in ("auto", "cuda") else []
-    if device == "cuda" and not gpus:
-        backend_for(device)  # raises, with the reason
-    chunks = sum(len(job.cores) for job in jobs)
-    work = sum(job.pixels for job in to_do) + MERGE_SHARE * sum(job.pixels for job in jobs)
-    worth_workers = work > FEW_PIXELS or bool(compute.workers and to_do)
-    if worth_workers and chunks > 1 and compute.workers != 1 and isinstance(device, str):
-        return pool.on_local_workers(compute.workers, chunks, gpus)
-    return pool.in_this_process(partial(progress.say, COMPILING))
-
-
-def _record(
-    config: Config, outcomes: Sequence[Outcome], reused: int, workers: pool.Pool, clock: Effort
-) -> dict[str, Any]:
-    """What run.json holds."""
-    effort = Effort()
-    notes: dict[str, list[str]] = {}
-    for tile in outcomes:
-        if isinstance(tile, Finished):
-            effort.add(replace(tile.effort, notes=[]))
-            for note in tile.effort.notes:
-                notes.setdefault(note, []).append(tile.name)
-    versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
-    return {
-        "format": folder.FOLDER_FORMAT,
-        "versions": {"skytree": code_version(), "python": platform.python_version(), **versions},
-        "workers": workers.description,
-        "devices": sorted(effort.devices),
-        "tiles": len(outcomes),
-        "reused": reused,
-        "failed": {t.name: t.cause for t in outcomes if isinstance(t, FailedTile)},
-        "tracebacks": {t.name: t.traceback for t in outcomes if isinstance(t, schedule.Crashed)},
-        "notes": notes,
-        "wall_seconds": clock.seconds,
-        "stage_seconds": effort.seconds,
-        "config": to_mapping(config),
-    }
+def _launcher_for(config: Config, client: Client | None, device: Device) -> Launcher:
+    """One that is loading already, unless the run will clearly need no local workers."""
+    launcher, compute = Launcher(), config.compute
+    images = [settings.image for entry in config.tiles for settings in entry]
+    one_file = len(images) == 1 and os.path.isfile(images[0] or "")  # noqa: PTH113  (never raises)
+    local = not (client or compute.scheduler) and compute.workers != 1 and isinstance(device, str)
+    if local and not one_file:
+        launcher.load()
+    return launcher
