@@ -1,7 +1,9 @@
-"""Test the CUDA back end on a real card, then time it against the CPU on all cores.
+"""Test the CUDA back end on a real card, then time it against the CPU at its best.
 
 Needs numpy, numba and cupy, and no installation. Where pytest is present, the library's test
 suite runs on the card as well. Exits with 1 if any result differs from the CPU's.
+
+    compute-sanitizer --tool memcheck python benchmarks/gpu.py --check-only --side 80
 """
 
 import argparse
@@ -149,14 +151,29 @@ def time_plan(image, backend, options):
     }
 
 
+def time_cpu(image, options):
+    """By the number of threads: more are not always quicker."""
+    cores = os.cpu_count()
+    return {
+        threads: milliseconds(
+            lambda t=threads: max_tree(image, device="cpu", threads=t).parent, options.repeats
+        )
+        for threads in {1, max(cores // 4, 1), max(cores // 2, 1), cores}
+    }
+
+
 def benchmark(options):
     print(f"\n{options.side}², 4-connected: ms an image (times the CPU's speed)")
     product = {}
     for depth in LEVELS_PER_SIGMA:
         image = sky(options.side, depth)
-        cpu = milliseconds(lambda i=image: max_tree(i, device="cpu").parent, options.repeats)
-        print(f"\n{depth}: the CPU takes {cpu:.2f}")
-        for name, plan in {"default": cuda.Plan(), **PLANS}.items():
+        on_cpu = time_cpu(image, options)
+        threads, cpu = min(on_cpu.items(), key=lambda item: item[1])
+        print(f"\n{depth}: the CPU takes {on_cpu[1]:.1f} on one thread, {cpu:.1f} on {threads}")
+        for name, plan in {
+            "default": cuda.Plan(),
+            **({} if options.default_only else PLANS),
+        }.items():
             times = time_plan(image, cuda.backend(plan), options)
             cells = (f"{how} {ms:9.2f} ({cpu / ms:6.2f})" for how, ms in times.items())
             print(f"  {name:25}" + "   ".join(cells), flush=True)
@@ -177,6 +194,8 @@ def main(arguments=None):
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--stream", type=int, default=32, help="images in the timed stream")
     parser.add_argument("--no-pytest", action="store_true", help="leave out the test suite")
+    parser.add_argument("--default-only", action="store_true", help="time no other merge")
+    parser.add_argument("--check-only", action="store_true", help="for compute-sanitizer")
     options = parser.parse_args(arguments)
     try:
         cuda.backend()
@@ -184,6 +203,9 @@ def main(arguments=None):
         raise SystemExit(str(error)) from None
 
     print(f"{cuda.cards()[0]}; {os.cpu_count()} CPU threads", flush=True)
+    if options.check_only:
+        cuda.backend().xp.cuda.set_allocator(None)  # in a pool, a stray access would go unseen
+        raise SystemExit(0 if check(options.side) else 1)
     if not (check(min(options.side, 300)) and (options.no_pytest or run_test_suite())):
         raise SystemExit(1)
     benchmark(options)

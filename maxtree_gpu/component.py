@@ -135,7 +135,8 @@ def max_tree(
         connectivity: 4 (the default) or 8 in 2-D; 6 (the default) or 26 in 3-D.
         floor: Build the tree of `fmax(image, floor)`, skipping the pixels at or below it. It is
             rounded down for an image of integers.
-        device: "cpu", "cuda", or "auto" for a GPU if there is one. All give the same bits.
+        device: "cpu", "cuda", or "auto" for a GPU if there is one and the image is on it or has
+            at least 512² pixels. All give the same bits.
         threads: How many the CPU may use; by default `NUMBA_NUM_THREADS`, or else all.
     """
     placement, image, connectivity = _prepare(image, connectivity, device, threads)

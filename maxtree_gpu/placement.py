@@ -11,7 +11,7 @@ import numpy as np
 from maxtree_gpu.backend import MAX_PIXELS, Array, Backend, Device, is_on_gpu, resolve, to_device
 
 CONNECTIVITIES = {2: (4, 8), 3: (6, 26)}  # by dimension, the default first
-MIN_GPU_PIXELS = 2**21  # on a smaller host image, a card spends more on launches than it saves
+MIN_GPU_PIXELS = 512 * 512  # on a smaller host image, a card's launches cost more than it saves
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from maxtree_gpu.backend import DeviceError, resolve
 from maxtree_gpu.cuda.device import CudaBackend
 from maxtree_gpu.cuda.plan import Plan
 
-__all__ = ["Plan", "available", "backend", "cards"]
+__all__ = ["Plan", "available", "backend", "card_bytes", "cards"]
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
@@ -21,6 +21,15 @@ _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 def cards() -> list[str]:
     """The names of the GPUs that this process can use: none without a driver, or without CuPy."""
     return list(_look_for_cards()[0])
+
+
+def card_bytes() -> list[int]:
+    """The whole memory of each of `cards()`."""
+    if not cards():
+        return []
+    from maxtree_gpu.cuda import cupy_runtime
+
+    return [cupy_runtime.card_bytes(card) for card in range(len(cards()))]
 
 
 def available() -> bool:

@@ -88,12 +88,11 @@ __global__ void __launch_bounds__(1024)
     __syncthreads();  // the columns are connected
 
     if (threadIdx.x == 0 && *tile_last_zero != NONE) atomicMax(last_zero, *tile_last_zero);
-    // Backwards, because plateaus point forwards: each pixel shortens the walks of those to come.
-    for (int local = size - 1 - int(threadIdx.x); local >= 0; local -= blockDim.x) {
+    for (int local = threadIdx.x; local < size; local += blockDim.x) {
         const int pixel = pixel_at(origin, local, grid);
         if (pixel == NONE) continue;
-        Record below = load(&parent[local]);
-        if (below) store(&parent[local], below = find_level_root(parent, below).node);
+        Record below = parent[local];
+        if (below) below = find_level_root(parent, below).node;
         image_parent[pixel] =
             below ? pack<uint64>(key_of(below), pixel_at(origin, index_of(below), grid)) : 0;
     }
@@ -112,21 +111,22 @@ __global__ void connect_borders(int64 count, const Key* keys, uint64* parent, Gr
 // set `unfinished`. Each launch makes the pointers along a plateau `max_hops` times as long.
 __global__ void flatten(int64 count, uint64* parent, const int* last_zero, int max_hops,
                         int* canonical, int* unfinished) {
-    const int64 pixel = thread_index();
-    if (pixel >= count) return;
-    uint64 node = load(&parent[pixel]);
+    // Backwards, because plateaus point forwards: each block shortens the walks of those to come.
+    const int64 pixel = count - 1 - thread_index();
+    if (pixel < 0) return;
+    uint64 node = parent[pixel];
     if (!node) {
         const int root = *last_zero;
         canonical[pixel] = root == pixel ? NONE : root;
         return;
     }
-    for (int hop = 0; hop < max_hops; ++hop) {
-        const uint64 below = load(&parent[index_of(node)]);
-        if (key_of(below) != key_of(node)) {
-            canonical[pixel] = index_of(node);
-            return;
-        }
-        store(&parent[pixel], node = below);
+    int hops = 0;
+    for (; hops < max_hops; ++hops) {
+        const uint64 below = parent[index_of(node)];  // a stale one only makes the walk longer
+        if (key_of(below) != key_of(node)) break;
+        node = below;
     }
-    store(unfinished, 1);
+    if (hops) store(&parent[pixel], node);
+    canonical[pixel] = index_of(node);
+    if (hops == max_hops) store(unfinished, 1);
 }

@@ -14,7 +14,7 @@ MAX_HOPS = 32
 
 
 def build(runtime: Runtime, plan: Plan, keys: Array, connectivity: int) -> Array:
-    grid = plan.grid(keys.shape, connectivity)
+    grid = plan.grid(keys.shape, connectivity, keys.dtype)
     parent, last_zero = build_tiles(runtime, grid, keys)
     if plan.merge_for(keys.dtype) == "skeleton":
         merge_by_skeleton(runtime, grid, keys, parent)

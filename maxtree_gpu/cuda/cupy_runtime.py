@@ -22,6 +22,10 @@ def card_names() -> list[str]:
     return [cupy.cuda.runtime.getDeviceProperties(card)["name"].decode() for card in range(count)]
 
 
+def card_bytes(card: int) -> int:
+    return cupy.cuda.runtime.getDeviceProperties(card)["totalGlobalMem"]
+
+
 def current_card() -> int:
     with _PlainErrors():
         return cupy.cuda.runtime.getDevice()

@@ -10,6 +10,7 @@ import numpy as np
 
 MAX_TILE_PIXELS = 2048  # at 12 bytes each, within the 48 kB of shared memory that any card gives
 MAX_BLOCK_THREADS = 1024
+COLUMN_HEIGHTS = {1: 1, 2: 2, 4: 4}  # by a key's bytes: the quickest on an H200
 
 
 class Grid(NamedTuple):
@@ -57,7 +58,7 @@ class Plan:
     merge: Literal["auto", "skeleton", "connect"] = "auto"
     pruned: bool = True
     atomic: Literal["max", "cas"] = "max"
-    column_height: int = 8  # of a thread's own pixels; 1 leaves out the column pass
+    column_height: int | None = None  # of a thread's own pixels; 1 leaves out the column pass
     tile: tuple[int, int] = (32, 32)
     brick: tuple[int, int, int] = (8, 16, 16)
 
@@ -71,7 +72,8 @@ class Plan:
                 raise ValueError(f"a tile's sides must be powers of two from 2 up, not {shape}")
             if math.prod(shape) > MAX_TILE_PIXELS:
                 raise ValueError(f"a tile holds at most {MAX_TILE_PIXELS} pixels, not {shape}")
-            if self.column_height < 1 or shape[-2] % self.column_height:
+            height = self.column_height
+            if height is not None and (height < 1 or shape[-2] % height):
                 raise ValueError(f"column_height must divide the height of the tile {shape}")
 
     def merge_for(self, key_dtype: np.dtype) -> str:
@@ -80,8 +82,9 @@ class Plan:
             return self.merge
         return "connect" if np.dtype(key_dtype).itemsize == 1 else "skeleton"
 
-    def grid(self, shape: tuple[int, ...], connectivity: int) -> Grid:
+    def grid(self, shape: tuple[int, ...], connectivity: int, key_dtype: np.dtype) -> Grid:
         depth, height, width = (1, *shape)[-3:]
         tile = self.brick if depth > 1 else (1, *self.tile)
         diagonals, by_cas = connectivity in (8, 26), self.atomic == "cas"
-        return Grid(depth, height, width, *tile, self.column_height, diagonals, self.pruned, by_cas)
+        column = self.column_height or min(COLUMN_HEIGHTS[np.dtype(key_dtype).itemsize], tile[1])
+        return Grid(depth, height, width, *tile, column, diagonals, self.pruned, by_cas)

@@ -135,11 +135,12 @@ __global__ void list_edges(int64 count, const uint64* skeleton, const uint64* pa
 }
 
 // A lock-free union-find in which a set is named after its lowest node: the greatest rank.
-// Any value that a cell has ever held is in the cell's set, so paths are split by plain stores.
+// Sets are searched only in a later launch than unites them. Any value that a cell then holds is in
+// its set, so stale loads do no harm, and paths are split by plain stores.
 __device__ inline int find(int* sets, int node) {
-    int next = load(&sets[node]);
+    int next = sets[node];
     while (next != NONE) {
-        const int after = load(&sets[next]);
+        const int after = sets[next];
         if (after != NONE) store(&sets[node], after);
         node = next;
         next = after;
@@ -147,13 +148,13 @@ __device__ inline int find(int* sets, int node) {
     return node;
 }
 
+// Zip the two paths, as CONNECT does. That shortens them, and spreads the atomics that would
+// otherwise all fall on the root of the largest set.
 __device__ inline void unite(int* sets, int a, int b) {
-    while (a != NONE) {
-        a = find(sets, a);
-        b = find(sets, b);
-        if (a == b) return;
+    while (a != NONE && a != b) {
         if (b < a) exchange(a, b);
-        a = atomicMax(&sets[a], b);
+        const int next = load(&sets[a]);
+        a = next >= b ? next : atomicMax(&sets[a], b);
     }
 }
 

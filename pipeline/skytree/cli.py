@@ -208,10 +208,10 @@ def _add_run_options(parser: argparse.ArgumentParser, default_out: str) -> None:
     parser.add_argument(
         "--device",
         choices=("auto", "cpu", "cuda"),
-        help="where trees are built (default: auto, a GPU where there is one)",
+        help="where trees are built (default: auto, a GPU for a long run)",
     )
     parser.add_argument(
-        "--workers", metavar="N", help="local workers (default: from the cores, memory and GPUs)"
+        "--workers", metavar="N", help="local workers (default: from the cores and the memory)"
     )
     _add_set(parser)
     parser.add_argument("--quiet", action="store_true", help="print nothing but failures")

@@ -32,7 +32,7 @@ def examine(say: Callable[[str], object]) -> bool:
     """Tell what was found; return whether all of it works."""
     gpus = visible_gpus()
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in LIBRARIES)
-    workers = suitable_workers(CPU_COUNT, MEMORY_LIMIT, len(gpus))
+    workers = suitable_workers(CPU_COUNT, MEMORY_LIMIT)
     say(f"skytree {code_version()}, Python {platform.python_version()}, {versions}")
     say(f"CPU: {CPU_COUNT} cores, {MEMORY_LIMIT / 1e9:.0f} GB; a survey gets {workers} workers")
     healthy = _verdict("an area opening against SciPy", _cpu_matches_scipy, say)

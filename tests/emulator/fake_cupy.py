@@ -17,7 +17,7 @@ from emulator.runtime import EmulatedRuntime
 from maxtree_gpu import cuda
 from maxtree_gpu.cuda import sources
 
-CARD = "Emulated GPU"
+CARD, CARD_BYTES = "Emulated GPU", 8 * 10**9
 
 
 def _unwrap(value, allow_host=False):
@@ -168,7 +168,7 @@ def _module(runtime):
             CUDARuntimeError=CUDAError,
             getDevice=lambda: 0,
             getDeviceCount=lambda: 1,
-            getDeviceProperties=lambda card: {"name": CARD.encode()},
+            getDeviceProperties=lambda card: {"name": CARD.encode(), "totalGlobalMem": CARD_BYTES},
         ),
     )
     return cupy

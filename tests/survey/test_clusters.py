@@ -13,7 +13,8 @@ import pytest
 from distributed import Client
 
 import skytree
-from skytree.survey import launcher, pool
+from maxtree_gpu import cuda
+from skytree.survey import devices, launcher, pool
 
 PATIENCE_SECONDS = 120
 # Many tasks, so that there is time to interfere between the first tile's end and the last's.
@@ -149,15 +150,14 @@ def test_a_users_cluster_survives_a_killed_worker(survey, expected, start, tmp_p
         assert client.submit(abs, -1).result() == 1, "the client is the user's to close"
 
 
-def test_workers_are_dealt_to_the_gpus_and_share_the_cores():
-    workers = launcher.environments(5, 16, ["2", "GPU-ab"])
-    assert [w["CUDA_VISIBLE_DEVICES"] for w in workers] == ["2", "GPU-ab", "2", "GPU-ab", "2"]
+def test_workers_are_dealt_to_the_gpus_that_have_room_and_share_the_cores(monkeypatch):
+    monkeypatch.setattr(devices, "visible_gpus", lambda: ["2", "GPU-ab"])
+    monkeypatch.setattr(cuda, "card_bytes", lambda: [7 * 10**9, 10**9])
+    workers = launcher.environments(5, 16, devices.gpu_seats())
+    assert [w["CUDA_VISIBLE_DEVICES"] for w in workers] == ["2", "GPU-ab", "2", "2", ""]
     assert {w["NUMBA_NUM_THREADS"] for w in workers} == {"3"}
 
 
-@pytest.mark.parametrize(
-    ("cores", "gigabytes", "gpus", "workers"),
-    [(16, 128, 0, 16), (16, 9, 0, 4), (64, 512, 2, 16), (2, 1, 1, 1)],
-)
-def test_a_local_cluster_fits_the_machine(cores, gigabytes, gpus, workers):
-    assert pool.suitable_workers(cores, gigabytes * 10**9, gpus) == workers
+@pytest.mark.parametrize(("cores", "gigabytes", "workers"), [(16, 128, 16), (16, 9, 4), (2, 1, 1)])
+def test_a_local_cluster_fits_the_machine(cores, gigabytes, workers):
+    assert pool.suitable_workers(cores, gigabytes * 10**9) == workers

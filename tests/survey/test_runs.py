@@ -14,10 +14,12 @@ from scipy.spatial import KDTree
 
 import emulator
 import skytree
+from emulator import fake_cupy
+from maxtree_gpu import cuda, placement
 from skytree import demo, science
 from skytree.config import CHECK_IMAGES, load_config
 from skytree.flags import Flag
-from skytree.survey import folder
+from skytree.survey import devices, folder
 
 OVERLAP_DEC = 2.2, 30 * demo.ARCSEC_PER_PIXEL / 3600  # middle and half width of a shared strip
 
@@ -163,6 +165,25 @@ def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path):
     assert card.runtime.work and emulated.record["devices"][0].startswith("cuda")
     assert len(emulated.catalog) > 20
     assert same_rows(emulated, run(survey, tmp_path / "cpu", compute__device="cpu"))
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_real_gpu_gives_the_cpus_catalog(survey, undisturbed, tmp_path, workers):
+    if not cuda.available():
+        pytest.skip("no GPU")
+    on_card = run(survey, tmp_path, compute__device="cuda", compute__workers=workers)
+    assert on_card.record["devices"][0].startswith("cuda")
+    assert same_rows(on_card, undisturbed)
+
+
+@pytest.mark.parametrize(("pixels", "device"), [(96**2, "cuda"), (96**2 + 1, "cpu")])
+def test_auto_takes_a_gpu_only_for_enough_work(tmp_path, monkeypatch, pixels, device):
+    monkeypatch.setattr(devices, "GPU_PIXELS_PER_WORKER", pixels)
+    monkeypatch.setattr(placement, "MIN_GPU_PIXELS", 0)
+    demo.observe(demo.random_sky((96, 96))).writeto(tmp_path / "small.fits")
+    with fake_cupy.installed():
+        finished = run(tmp_path / "small.fits", tmp_path / "out")
+    assert finished.record["devices"][0].startswith(device)
 
 
 def test_a_rerun_redoes_only_what_changed(inputs, undisturbed, tmp_path):

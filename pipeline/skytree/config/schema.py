@@ -171,13 +171,15 @@ class Compute:
     """Where the work runs."""
 
     device: str = key(
-        "auto", choice("auto", "cpu", "cuda", gpu="cuda"), "`auto` takes a GPU where there is one."
+        "auto",
+        choice("auto", "cpu", "cuda", gpu="cuda"),
+        "`auto` takes a GPU if there is one and the run is long enough to gain.",
     )
     workers: int | None = key(
         None,
         or_word(integer(1, 4096), "auto", None),
         "Local workers.",
-        unset="from the cores, memory and GPUs",
+        unset="from the cores and the memory",
     )
     chunk_size: int = key(
         4096, integer(64, 32768), "The side of the pieces that a large tile is cut into, in pixels."

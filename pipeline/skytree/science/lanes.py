@@ -175,7 +175,9 @@ def pair_sums(typing: Any, first: Any, second: Any) -> Any:
     """Of the 32 numbers of two vectors, the sums of neighbours."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fadd(*(_shuffled(builder, *args, range(k, 2 * LANES, 2)) for k in (0, 1)))
+        return builder.fadd(
+            *(_shuffled(builder, args[0], args[1], range(k, 2 * LANES, 2)) for k in (0, 1))
+        )
 
     return _lanes(_lanes, _lanes), generate
 

@@ -194,7 +194,7 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
         dy = np.float32(y - model[Y])
         for x in range(x0, x1, LANES):
             left = np.float32(x - model[X])
-            gap = np.float32(max(left, -left - LANES, 0) ** 2 + max(dy, -dy - 3, 0) ** 2)
+            gap = np.float32(_gap(x - model[X], LANES) ** 2 + _gap(y - model[Y], 4) ** 2)
             dx = counting() + left
             first = second = third = fourth = filled(0)
             for k in range(len(terms)):
@@ -207,6 +207,12 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
                 fetch(image, (y + row + 8, x + LANES - 1))
                 wanted = between(0, (x1 - x) * (y + row < y1))
                 store(image, (y + row, x), load(image, (y + row, x), wanted) + values, wanted)
+
+
+@inline
+def _gap(first: float, count: int) -> float:
+    """From zero to the nearest of `count` offsets."""
+    return max(first, -first - (count - 1), 0.0)
 
 
 @inline

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
+import os
 import platform
 import time
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from skytree.io.owned import OwnedFolder
 from skytree.io.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
 from skytree.survey import folder, layout, merge, pool, schedule
-from skytree.survey.devices import backend_for, visible_gpus
+from skytree.survey.devices import backend_for, gpu_seats, worthwhile
 from skytree.survey.finished import Run
 from skytree.survey.job import Effort, Finished, Job, code_version, id_bases
 from skytree.survey.launcher import Launcher
@@ -75,6 +76,8 @@ def _run(
         outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
         outcomes |= {done.name: done for done in map(folder.stored_tile, jobs) if done}
         to_do = [job for job in jobs if job.tile.name not in outcomes]
+        if not (client or config.compute.scheduler):
+            to_do = _on_worthwhile_device(to_do)
 
         with _pool_for(jobs, to_do, client, launcher, progress) as workers:
             with clock.timing("tiles"), progress.counting(sum(job.pixels for job in to_do)):
@@ -136,6 +139,14 @@ def _jobs(
     ]
 
 
+def _on_worthwhile_device(to_do: list[Job]) -> list[Job]:
+    if not to_do:
+        return to_do
+    chunks, pixels = sum(len(job.cores) for job in to_do), sum(job.pixels for job in to_do)
+    workers = min(chunks, to_do[0].config.compute.workers or os.cpu_count() or 1)
+    return [replace(job, device=worthwhile(job.device, pixels, workers)) for job in to_do]
+
+
 def _pool_for(
     jobs: Sequence[Job],
     to_do: Sequence[Job],
@@ -143,17 +154,18 @@ def _pool_for(
     launcher: Launcher,
     progress: Progress,
 ) -> AbstractContextManager[pool.Pool]:
-    compute, device = jobs[0].config.compute, jobs[0].device
+    compute, device = jobs[0].config.compute, (to_do or jobs)[0].device
     if cluster := client or compute.scheduler:
         return pool.on_cluster(cluster, device, jobs[0].run_scratch, progress.say)
-    gpus = visible_gpus() if device in ("auto", "cuda") else []
-    if device == "cuda" and not gpus:
+    seats = gpu_seats() if device in ("auto", "cuda") else []
+    if device == "cuda" and not seats:
         backend_for(device)  # raises, with the reason
     chunks = sum(len(job.cores) for job in jobs)
     work = sum(job.pixels for job in to_do) + MERGE_SHARE * sum(job.pixels for job in jobs)
     worth_workers = work > FEW_PIXELS or bool(compute.workers and to_do)
     if worth_workers and chunks > 1 and compute.workers != 1 and isinstance(device, str):
-        return pool.on_local_workers(launcher, compute.workers, chunks, gpus)
+        most = min(chunks, len(seats)) if device == "cuda" else chunks
+        return pool.on_local_workers(launcher, compute.workers, most, seats)
     launcher.stop()
     return pool.in_this_process(partial(progress.say, COMPILING))
 

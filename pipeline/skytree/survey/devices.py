@@ -13,6 +13,30 @@ from skytree.errors import SkytreeError
 if TYPE_CHECKING:
     from maxtree_gpu.backend import Backend, Device
 
+GPU_BYTES_PER_WORKER = 2 * 10**9  # a CUDA context of its own, and the trees of one chunk
+# A worker spends seconds on starting CUDA, and only over this much work does it win them back.
+GPU_PIXELS_PER_WORKER = 40_000_000
+
+
+def worthwhile(device: Device, pixels: int, workers: int) -> Device:
+    """The device for this much work: "auto" leaves a small run to the CPU."""
+    return "cpu" if device == "auto" and pixels < GPU_PIXELS_PER_WORKER * workers else device
+
+
+def gpu_seats() -> list[str]:
+    """A GPU for each worker that the cards have room for, dealt out in turn."""
+    if not (gpus := visible_gpus()):
+        return []
+    from maxtree_gpu import cuda
+
+    rooms = [max(size // GPU_BYTES_PER_WORKER, 1) for size in cuda.card_bytes()]
+    return [
+        gpu
+        for turn in range(max(rooms))
+        for gpu, room in zip(gpus, rooms, strict=True)
+        if turn < room
+    ]
+
 
 def visible_gpus() -> list[str]:
     """This process's usable GPUs, each as `CUDA_VISIBLE_DEVICES` would name it."""

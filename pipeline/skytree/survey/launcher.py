@@ -85,13 +85,11 @@ class Launcher:
             self._process.wait()
 
 
-def environments(count: int, cores: int, gpus: list[str]) -> list[Environment]:
-    """Each worker's share of the cores, and its GPU: the cards are dealt out in turn."""
+def environments(count: int, cores: int, seats: list[str]) -> list[Environment]:
+    """Each worker's share of the cores, and its GPU. Once the seats run out, it sees none."""
     threads = {"NUMBA_NUM_THREADS": str(max(1, cores // count))}
-    return [
-        threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
-        for number in range(count)
-    ]
+    gpus = (seats + [""] * count)[:count]
+    return [threads | ({"CUDA_VISIBLE_DEVICES": gpu} if seats else {}) for gpu in gpus]
 
 
 def warm_up(device: Device) -> None:

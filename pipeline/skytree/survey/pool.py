@@ -27,7 +27,6 @@ Task = Callable[[], T]
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1.0
 BYTES_PER_WORKER = 2 * 10**9
-WORKERS_PER_GPU = 8  # each has a CUDA context of its own on the card
 # One tile at work and one waiting, so that no worker idles while the next is sent.
 TILES_PER_THREAD = 2
 # Enough waiting work for a cluster that scales with its queue to see the need.
@@ -116,7 +115,7 @@ def in_this_process(on_compile: Callable[[], None]) -> Iterator[Pool]:
 
 @contextmanager
 def on_local_workers(
-    workers: launcher.Launcher, count: int | None, most: int, gpus: list[str]
+    workers: launcher.Launcher, count: int | None, most: int, seats: list[str]
 ) -> Iterator[Pool]:
     """A Dask cluster on loopback: `count` workers, or what the machine suits, up to `most`."""
     with ExitStack() as stack:
@@ -126,7 +125,7 @@ def on_local_workers(
         from distributed import Client, LocalCluster
         from distributed.system import MEMORY_LIMIT
 
-        count = min(most, count or suitable_workers(CPU_COUNT, MEMORY_LIMIT, len(gpus)))
+        count = min(most, count or suitable_workers(CPU_COUNT, MEMORY_LIMIT))
         stack.enter_context(dask.config.set(launcher.DASK_SETTINGS))
         cluster = LocalCluster(
             n_workers=0,
@@ -138,7 +137,7 @@ def on_local_workers(
         stack.enter_context(cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         stack.callback(workers.stop)
-        workers.start(cluster.scheduler_address, launcher.environments(count, CPU_COUNT, gpus))
+        workers.start(cluster.scheduler_address, launcher.environments(count, CPU_COUNT, seats))
         description = f"{count} local worker{'s' * (count > 1)}"
         yield DaskPool(client, description, TILES_PER_THREAD * count, workers.alive)
 
@@ -162,9 +161,9 @@ def on_cluster(
         yield pool
 
 
-def suitable_workers(cores: int, memory: int, gpus: int) -> int:
-    """A worker per core, as far as the memory and the GPUs allow."""
-    return max(1, min(cores, memory // BYTES_PER_WORKER, gpus * WORKERS_PER_GPU or cores))
+def suitable_workers(cores: int, memory: int) -> int:
+    """A worker per core, as far as the memory allows."""
+    return max(1, min(cores, memory // BYTES_PER_WORKER))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Finding a card, and the code that calls CuPy: on a real card, and on a strict stand-in."""
 
+import gc
 import importlib
 import subprocess
 import sys
@@ -67,7 +68,9 @@ def test_the_stand_in_is_as_strict_as_cupy(cupy):
 
 def test_auto_takes_a_card_and_it_is_checked_once(stand_in):
     assert cuda.cards() == [fake_cupy.CARD]
-    assert max_tree(np.eye(3)).device == "cuda"
+    assert max_tree(np.eye(511, dtype=np.uint8)).device == "cpu"
+    assert max_tree(np.eye(512, dtype=np.uint8)).device == "cuda"
+    assert max_tree(stand_in.asarray(np.eye(3))).device == "cuda"
     stand_in.empty = raiser(AssertionError("the card was checked again"))
     assert cuda.backend(cuda.Plan(merge="connect")).merge_name(np.uint32) == "pruned connect"
 
@@ -76,7 +79,7 @@ def test_auto_takes_a_card_and_it_is_checked_once(stand_in):
 def test_a_card_that_builds_a_wrong_tree_is_refused():
     wrong_tie = ("other >= key : other > key", "other > key : other > key")
     with fake_cupy.installed(edit=wrong_tie), pytest.raises(DeviceError, match="differs"):
-        max_tree(np.eye(3))
+        max_tree(np.eye(3), device="cuda")
 
 
 def test_a_card_that_cannot_compile_is_refused(stand_in):
@@ -149,6 +152,15 @@ def test_a_stream_reads_one_image_ahead_and_yields_one_behind(cupy):
         (2, 4),
         (3, 4),
     ]
+
+
+def test_a_copy_that_is_abandoned_in_a_cycle_of_garbage_is_waited_for(cupy):
+    runtime, image = cuda.backend().runtime, np.arange(1e6)
+    download = runtime.start_download(cupy.asarray(image))
+    destination, download.cycle = download._destination, download
+    del download
+    gc.collect()
+    np.testing.assert_array_equal(destination, image)
 
 
 def test_a_bad_image_in_a_stream_comes_after_the_results_before_it(cupy):

@@ -23,7 +23,7 @@ RACES = {
     ),
     "a missing barrier in the tile kernel": ("__syncthreads();  // the columns are built", ""),
     "a missing barrier in the skeleton's trace": ("__syncthreads();  // the roles are known", ""),
-    "a lost union in the bisection": ("a = atomicMax(&sets[a], b);", "return store(&sets[a], b);"),
+    "a lost union in the bisection": ("atomicMax(&sets[a], b);", "(store(&sets[a], b), NONE);"),
     "a plain sum in the attributes": (
         "atomicAdd(reinterpret_cast<uint64*>(cell), uint64(value));",
         "*cell += value;",
