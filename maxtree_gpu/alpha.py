@@ -128,24 +128,24 @@ def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
     """Leave out the nodes that only add edges to their one child."""
     xp, parent = backend.xp, compact.parent
     node_of_pixel = compact.node_of_pixel[::2, ::2].copy()
-    is_zone = xp.bincount(parent + 1, minlength=len(parent) + 1)[1:] != 1
+    is_zone = xp.bincount(xp.add(parent, 1, dtype=np.intp), minlength=len(parent) + 1)[1:] != 1
     is_zone[node_of_pixel] = True
+    zones = xp.flatnonzero(is_zone)
     number = xp.full(len(parent) + 1, -1, np.int32)  # the last is for the root's parent, -1
-    xp.cumsum(is_zone, dtype=np.int32, out=number[:-1])
-    number[:-1] -= 1
-    zones, skipped = xp.flatnonzero(is_zone), xp.flatnonzero(~is_zone)
-    number[skipped] = number[backend.hierarchy(parent).nearest(is_zone)[skipped]]
+    number[zones] = xp.arange(len(zones), dtype=np.int32)
+    number[:-1] = backend.take(number, backend.hierarchy(parent).nearest(is_zone))
     return Form(
-        parent=number.take(parent.take(zones)),
-        level=grid.decode(grid.keys.reshape(-1).take(compact.representative.take(zones))),
-        node_of_pixel=number.take(node_of_pixel),
+        parent=backend.take(number, parent.take(zones)),
+        level=grid.decode(backend.take(grid.keys.reshape(-1), compact.representative.take(zones))),
+        node_of_pixel=backend.take(number, node_of_pixel),
     )
 
 
 def _with_lone_pixels(backend: Backend, zones: Form, is_alone: Array) -> Form:
     """Give a leaf of its own to each pixel that is alone, below the first zone that it joins."""
     xp, (parent, level, node_of_pixel) = backend.xp, zones
-    joined = node_of_pixel[is_alone]
-    node_of_pixel[is_alone] = xp.arange(len(parent), len(parent) + len(joined), dtype=np.int32)
+    alone, nodes = xp.flatnonzero(is_alone), node_of_pixel.reshape(-1)
+    joined = nodes.take(alone)
+    nodes[alone] = xp.arange(len(parent), len(parent) + len(alone), dtype=np.int32)
     level = xp.concatenate([level, xp.zeros(len(joined), level.dtype)])
     return Form(xp.concatenate([parent, joined]), level, node_of_pixel)

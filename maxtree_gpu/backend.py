@@ -120,6 +120,9 @@ class Backend(Protocol):
         the pixels that keeps their order and holds all representatives will do, renumbered.
         """
 
+    def take(self, values: Array, index: Array) -> Array:
+        """`values[index]` for 1-D `values` and an int32 `index` of any shape; -1 is the last."""
+
     def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:
         """In place, for every i: target[index[i]] = reduction(target[index[i]], values[i]).
 

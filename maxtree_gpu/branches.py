@@ -98,7 +98,7 @@ def find_branches(
 
     places = MAX_PIXELS - xp.arange(len(pixel_keys), dtype=np.int64)
     summit = regions.reduce((pixel_keys.astype(np.int64) << PIXEL_BITS) | places, "max")
-    ends_branch = summit != summit.take(parent)
+    ends_branch = summit != backend.take(summit, parent)
     if root_is_floor:
         ends_branch |= parent == root
     ends_branch[root] = not root_is_floor
@@ -154,13 +154,13 @@ def _above_floor(
         pixels = xp.flatnonzero(listed)
         place = xp.empty(len(keys) + 1, np.int32)
         place[pixels], place[-1] = xp.arange(len(pixels), dtype=np.int32), -1
-        keys, pointers = keys.take(pixels), place.take(pointers.take(pixels))
+        keys, pointers = keys.take(pixels), backend.take(place, pointers.take(pixels))
     else:
         pixels = xp.arange(len(keys), dtype=np.int64)
     representative, parent, owners = backend.compact(pointers, keys)
     tree = backend, backend.hierarchy(parent), len(parent)
     regions = Regions(backend, *tree, encoded.keys.shape, pixels, owners, slice(None))
-    return regions, parent, keys, encoded.decode(keys.take(representative))
+    return regions, parent, keys, encoded.decode(backend.take(keys, representative))
 
 
 def _sortable(backend: Backend, values: Array) -> Array:

@@ -43,8 +43,8 @@ class Regions:
         xp, count, host = self.backend.xp, len(nodes), resolve("cpu")
         row = xp.full(self.node_count + 1, count, np.int32)  # "none", -1, is a root above them all
         row[nodes] = xp.arange(count, dtype=np.int32)
-        row[:-1] = row.take(self.hierarchy.nearest(row[:-1] < count))
-        owners = row.take(self.owners)
+        row[:-1] = self.backend.take(row, self.hierarchy.nearest(row[:-1] < count))
+        owners = self.backend.take(row, self.owners)
         inside = xp.flatnonzero(owners < count)
         tree = host.hierarchy(np.append(self.backend.to_host(row[parent[nodes]]), np.int32(-1)))
         pixels = self.pixels.take(inside), owners.take(inside)

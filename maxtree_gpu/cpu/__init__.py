@@ -42,6 +42,9 @@ class CpuBackend:
     def compact(self, parent: np.ndarray, keys: np.ndarray) -> Compact:
         return hierarchy.compact(parent, keys)
 
+    def take(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return hierarchy.take(values, index)
+
     def reduce_at(
         self, target: np.ndarray, index: np.ndarray, values: np.ndarray, reduction: Reduction
     ) -> None:

@@ -16,7 +16,7 @@ from maxtree_gpu.jit import inline, kernel
 SUM, MIN, MAX = range(3)
 CODES = {"sum": SUM, "min": MIN, "max": MAX}
 UNKNOWN = -2
-LOOKAHEAD = 64  # pixels: a parent may lie anywhere in the image
+LOOKAHEAD = 64  # items: a parent may lie anywhere
 
 
 def compact(parent: np.ndarray, keys: np.ndarray) -> Compact:
@@ -53,6 +53,20 @@ def _follow_pointers(
         is_representative = nodes[p] >= 0
         nodes[p] = count if is_representative else target
         count += is_representative
+
+
+def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """NumPy's own would first widen the whole index, and would not look ahead."""
+    taken = np.empty(index.shape, values.dtype)
+    _take(values, index.reshape(-1), taken.reshape(-1))
+    return taken
+
+
+@kernel
+def _take(values: np.ndarray, index: np.ndarray, taken: np.ndarray) -> None:
+    for i in range(len(index)):
+        prefetch(values, index[np.uintp(min(i + LOOKAHEAD, len(index) - 1))])
+        taken[i] = values[index[i]]
 
 
 def reduce_at(
@@ -140,6 +154,9 @@ def _find_nearest(
     for node in range(len(parent)):
         nearest[node] = node if selected[node] else UNKNOWN
     for first in range(len(parent)):
+        ahead = parent[np.uintp(min(first + LOOKAHEAD, len(parent) - 1))]
+        prefetch(nearest, ahead)
+        prefetch(parent, ahead)
         node, length = first, 0
         while node >= 0 and nearest[node] == UNKNOWN:
             path[np.uintp(length)] = node

@@ -49,6 +49,9 @@ class CudaBackend:
     def compact(self, parent: Array, keys: Array) -> Compact:
         return nodes.compact(self.runtime, parent, keys)
 
+    def take(self, values: Array, index: Array) -> Array:
+        return values.take(index)
+
     def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:
         nodes.reduce_at(self.runtime, target, index, values, reduction)
 

@@ -183,7 +183,9 @@ class Scene:
         snr, radii, points = self.states["snr"], core_radii(self.models), self.points
         if len(self) < 2:
             return np.zeros(0, int), np.zeros(0, int)
-        distance, host = KDTree(points).query(points, k=[2, 3][: len(self) - 1])
+        distance, host = KDTree(points, balanced_tree=False).query(
+            points, k=[2, 3][: len(self) - 1]
+        )
         guest = np.broadcast_to(np.arange(len(self))[:, None], host.shape)
         touching = distance < np.minimum(radii[guest] + radii[host], 2 * radii[host])
         doubtful = (snr[guest] < snr[host]) & ((snr[guest] < SURE) | (distance < radii[host]))

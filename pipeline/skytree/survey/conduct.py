@@ -80,6 +80,8 @@ def _run(
             to_do = _on_worthwhile_device(to_do)
 
         with _pool_for(jobs, to_do, client, launcher, progress) as workers:
+            if config.output.report:  # now, while the workers are still loading
+                importlib.import_module("skytree.view.report")
             with clock.timing("tiles"), progress.counting(sum(job.pixels for job in to_do)):
                 for outcome in schedule.process(to_do, workers, progress):
                     outcomes[outcome.name] = outcome
