@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 import json
-import os
 import platform
 import time
 from collections.abc import Sequence
@@ -145,7 +144,7 @@ def _on_worthwhile_device(to_do: list[Job]) -> list[Job]:
     if not to_do:
         return to_do
     chunks, pixels = sum(len(job.cores) for job in to_do), sum(job.pixels for job in to_do)
-    workers = min(chunks, to_do[0].config.compute.workers or os.cpu_count() or 1)
+    workers = min(chunks, to_do[0].config.compute.workers or pool.cores()) if chunks > 1 else 1
     return [replace(job, device=worthwhile(job.device, pixels, workers)) for job in to_do]
 
 

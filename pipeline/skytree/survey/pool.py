@@ -161,6 +161,13 @@ def on_cluster(
         yield pool
 
 
+def cores() -> int:
+    """Those that this process may use."""
+    from dask.system import CPU_COUNT
+
+    return CPU_COUNT
+
+
 def suitable_workers(cores: int, memory: int) -> int:
     """A worker per core, as far as the memory allows."""
     return max(1, min(cores, memory // BYTES_PER_WORKER))
