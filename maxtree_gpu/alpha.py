@@ -128,12 +128,13 @@ def _zones(backend: Backend, compact: Compact, grid: Encoded) -> Form:
     """Leave out the nodes that only add edges to their one child."""
     xp, parent = backend.xp, compact.parent
     node_of_pixel = compact.node_of_pixel[::2, ::2].copy()
-    is_zone = xp.bincount(xp.add(parent, 1, dtype=np.intp), minlength=len(parent) + 1)[1:] != 1
+    hierarchy = backend.hierarchy(parent)
+    is_zone = hierarchy.children() != 1
     is_zone[node_of_pixel] = True
     zones = xp.flatnonzero(is_zone)
     number = xp.full(len(parent) + 1, -1, np.int32)  # the last is for the root's parent, -1
     number[zones] = xp.arange(len(zones), dtype=np.int32)
-    number[:-1] = backend.take(number, backend.hierarchy(parent).nearest(is_zone))
+    number[:-1] = backend.take(number, hierarchy.nearest(is_zone))
     return Form(
         parent=backend.take(number, parent.take(zones)),
         level=grid.decode(backend.take(grid.keys.reshape(-1), compact.representative.take(zones))),

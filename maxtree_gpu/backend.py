@@ -47,6 +47,9 @@ class Hierarchy(Protocol):
         Returns a new int64 array. Sums wrap around, so their order changes no bit.
         """
 
+    def children(self) -> Array:
+        """How many each node has, as a new int32 array."""
+
     def nearest(self, selected: Array) -> Array:
         """Each node's nearest ancestor-or-self for which bool `selected` holds, else -1 (int32)."""
 

@@ -97,7 +97,7 @@ class CpuHierarchy:
     def _upward(self) -> np.ndarray:
         """The nodes, each before its parent."""
         order = np.empty(len(self._parent), np.uint32)
-        _order_upward(self._parent, np.zeros(len(order), np.int32), order)
+        _order_upward(self._parent, self.children(), order)
         return order
 
     @cached_property
@@ -111,6 +111,11 @@ class CpuHierarchy:
         _accumulate(self._parent, self._upward, CODES[reduction], totals)
         return totals
 
+    def children(self) -> np.ndarray:
+        counts = np.zeros_like(self._parent)
+        _count_children(self._parent, counts)
+        return counts
+
     def nearest(self, selected: np.ndarray) -> np.ndarray:
         nearest = np.empty_like(self._parent)
         _find_nearest(self._parent, selected, np.empty_like(nearest), nearest)
@@ -123,11 +128,16 @@ class CpuHierarchy:
 
 
 @kernel
+def _count_children(parent: np.ndarray, counts: np.ndarray) -> None:
+    for node in range(len(parent)):
+        prefetch(counts, parent[np.uintp(min(node + LOOKAHEAD, len(parent) - 1))])
+        if parent[node] >= 0:
+            counts[np.uintp(parent[node])] += 1
+
+
+@kernel
 def _order_upward(parent: np.ndarray, waiting: np.ndarray, order: np.ndarray) -> None:
     """Take each node once its last child is taken; `waiting` counts the children that are not."""
-    for above in parent:
-        if above >= 0:
-            waiting[np.uintp(above)] += 1
     count = 0
     for first in range(len(parent)):
         node = first

@@ -37,7 +37,7 @@ class Jumps:
     """A `Hierarchy` by pointer doubling: it keeps each node's 2^k-th ancestor for every k."""
 
     def __init__(self, runtime: Runtime, parent: Array) -> None:
-        self._runtime = runtime
+        self._runtime, self._parent = runtime, parent
         self._jumps: list[Array] = []
         jump = parent
         while int(jump.max()) != NONE:
@@ -51,6 +51,10 @@ class Jumps:
         for jump in self._jumps:
             reduce_at(self._runtime, total, jump, total.copy(), reduction)
         return total
+
+    def children(self) -> Array:
+        counts = self._runtime.xp.bincount(self._parent + 1, minlength=self._parent.size + 1)
+        return counts[1:].astype(np.int32)
 
     def nearest(self, selected: Array) -> Array:
         nearest = self._runtime.xp.arange(selected.size, dtype=np.int32)

@@ -56,6 +56,16 @@ def test_nodes_are_numbered_as_on_the_cpu(make_backend, rng, dtype):
         np.testing.assert_array_equal(backend.to_host(column), expected, strict=True)
 
 
+@pytest.mark.parametrize("shape", [(0,), (1,), (700,), (9, 31)], ids=str)
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float64"])
+def test_take_is_numpys_indexing(make_backend, rng, dtype, shape):
+    values = rng.integers(200, size=50).astype(dtype)
+    index = rng.integers(-1, len(values), shape, dtype=np.int32)
+    for backend in (make_backend(), CPU):
+        found = call(backend, backend.take, values, index)
+        np.testing.assert_array_equal(found, values[index], strict=True)
+
+
 @pytest.mark.parametrize("items", [0, 1, 5000])
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 def test_contended_reductions_lose_nothing(make_backend, rng, reduction, items):
@@ -75,7 +85,9 @@ def test_queries_on_any_tree_agree_with_the_cpu(make_backend, rng, nodes, reach)
     parent, depth = random_tree(rng, nodes, reach)
     ours, theirs = backend.hierarchy(backend.asarray(parent)), CPU.hierarchy(parent)
     starts = rng.integers(nodes, size=99, dtype=np.int32)
+    assert theirs.children().tolist() == [(parent == node).sum() for node in range(nodes)]
     queries = [
+        ("children",),
         *(("accumulate", rng.integers(-(2**63), 2**63, nodes), how) for how in REDUCTIONS),
         *(("nearest", rng.random(nodes) < share) for share in (0, 0.01, 0.5)),
         ("climb", starts, depth // 2, rng.integers(-1, depth.max() // 2 + 2, 99)),
