@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,12 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 
 __all__ = ["inline", "kernel", "on_compile"]
+
+# Numba takes any option that is left out from whichever caller is compiled first. The rounding
+# would then depend on what was in the cache, as after an interrupted first run.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_KERNEL = _OPTIONS | {"nogil": True, "forceinline": False, "_nrt": True}
+_INLINE = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
 
 _compile_listeners: list[Callable[[], object]] = []
 
@@ -27,13 +34,13 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """`numba.njit(nogil=True, error_model="numpy", **options)`, cached on disk.
 
     Use it as `@kernel` or `@kernel(**options)`. Numba's own cache misses an edit to a callee in
-    another file; this one is dropped when any file that defines kernels changes in the function's
-    folder. A read-only install caches in the user's cache folder, or failing that not at all.
+    another file; this one is dropped when a file of the function's folder changes, if it defines
+    kernels or is imported by one that does. A read-only install caches in the user's cache folder,
+    or failing that not at all.
     """
     if function is None:
         return functools.partial(kernel, **options)
-    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**(defaults | options))(function)
+    dispatcher = numba.njit(**(_KERNEL | options))(function)
     if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         try:
             dispatcher._cache = _FolderCache(function)
@@ -47,18 +54,15 @@ def inline(function: Callable[..., Any]) -> Any:
 
     It compiles faster than a kernel and counts no references to its array arguments.
     """
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", forceinline=True, **options)(function)
+    return numba.njit(**_INLINE)(function)
 
 
 @functools.cache
 def _hash_of_kernels(folder: Path) -> str:
-    digest = hashlib.sha256(Path(__file__).read_bytes())
-    for path in sorted(folder.glob("*.py")):
-        source = path.read_bytes()
-        if any(mark in source for mark in (b"@kernel", b"@inline", b"@intrinsic")):
-            digest.update(source)
-    return digest.hexdigest()
+    sources = {path.stem: path.read_bytes() for path in sorted(folder.glob("*.py"))}
+    kernels = b"".join(text for text in sources.values() if re.search(rb"@(kernel|inline)", text))
+    imported = (text for name, text in sources.items() if f".{name} import".encode() in kernels)
+    return hashlib.sha256(b"".join([Path(__file__).read_bytes(), kernels, *imported])).hexdigest()
 
 
 def _announce_compile() -> None:

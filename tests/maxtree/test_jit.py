@@ -1,14 +1,18 @@
-"""The kernel cache, seen from fresh processes."""
+"""Kernels' options, and their cache as fresh processes see it."""
 
 import os
 import subprocess
 import sys
 
+import pytest
+
+from maxtree_gpu.jit import inline, kernel
+
 MAIN = """
 from callee import value
 from maxtree_gpu.jit import kernel, on_compile
 
-@kernel(fastmath=False)
+@kernel
 def answer():
     return value()
 
@@ -21,6 +25,16 @@ from maxtree_gpu.jit import inline
 @inline
 def value():
     return {}
+"""
+CONSTANT_USER = """
+from maxtree_gpu.jit import kernel
+from .constants import VALUE
+
+@kernel
+def answer():
+    return VALUE
+
+print(answer())
 """
 
 
@@ -36,6 +50,28 @@ def test_compiled_code_is_kept_until_a_callee_in_another_file_changes(tmp_path):
     assert run(tmp_path, 1) == ["compiling", "1"]
     assert run(tmp_path, 1) == ["1"]
     assert run(tmp_path, 2) == ["compiling", "2"]
+
+
+def test_compiled_code_is_dropped_when_a_constant_that_it_imports_changes(tmp_path):
+    package = tmp_path / "package"
+    package.mkdir()
+    (package / "main.py").write_text(CONSTANT_USER)
+    for value in (1, 2):
+        (package / "constants.py").write_text(f"VALUE = {value}")
+        command = [sys.executable, "-B", "-m", "package.main"]
+        assert int(subprocess.check_output(command, cwd=tmp_path)) == value
+
+
+@pytest.mark.parametrize("decorator", [inline, kernel])
+def test_a_callee_rounds_alike_whoever_calls_it_first(decorator, monkeypatch, tmp_path):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    @decorator
+    def rounded(value):
+        return (value + 2.0**52) - 2.0**52  # fast math would cancel the two
+
+    assert kernel(fastmath=True)(lambda value: rounded(value))(1.25) == 1
+    assert kernel(lambda value: rounded(value))(1.25) == 1
 
 
 def test_an_install_that_cannot_be_written_to_still_runs(tmp_path):
