@@ -20,7 +20,11 @@ __all__ = ["inline", "kernel", "on_compile"]
 # would then depend on what was in the cache, as after an interrupted first run.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
 _KERNEL: dict[str, Any] = _OPTIONS | {"nogil": True, "forceinline": False, "_nrt": True}
-_INLINE: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True, "_nrt": False}
+_INLINE: dict[str, Any] = _OPTIONS | {
+    "no_cpython_wrapper": True,
+    "forceinline": True,
+    "_nrt": False,
+}
 
 _compile_listeners: list[Callable[[], object]] = []
 

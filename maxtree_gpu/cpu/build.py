@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numba
 import numpy as np
 
 from maxtree_gpu.cpu.merge import Boundary, file_links, flatten
+from maxtree_gpu.cpu.sort import Map
 from maxtree_gpu.cpu.stencil import find_edges, stencil
 from maxtree_gpu.cpu.tile import build_tile
 from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
@@ -18,10 +18,7 @@ from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
 # A pixel on a border starts at most one arc, which ends in one link, and keeps at most four edges
 # across it: those to the corners of the 3 x 3 that it faces.
 MAX_LINKS_PER_BORDER_PIXEL = 5
-MIN_ITEMS_PER_SORT = 2**15  # fewer are sorted before another thread has woken
 SEARCH_RUN = 2**18  # pixels searched at a time, from the end, for the last of key 0
-
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
 
 
 def build(
@@ -39,8 +36,7 @@ def build(
         if len(tiles) > 1:
             for axis, window in tiling.borders():  # too brief for threads to gain on the GIL
                 _link_border(keys, parent, axis, window, diagonals, boundary)
-            _sort(boundary.filed, each, threads)
-            boundary.resolve(ground_pixel)
+            boundary.resolve(8 * keys.itemsize, ground_pixel, each, threads)
             each(lambda tile: _flatten_tile(parent, tiling, tile, boundary), tiles)
     if ground_pixel >= 0:
         parent.flat[ground_pixel] = -1
@@ -91,19 +87,6 @@ def _padded(block: np.ndarray, dtype: type) -> np.ndarray:
     padded: np.ndarray = np.zeros([side + 2 for side in block.shape], dtype)
     padded[(slice(1, -1),) * block.ndim] = block
     return padded
-
-
-def _sort(items: np.ndarray, each: Map, threads: int) -> None:
-    """Sort in place: split about medians until each thread has a piece, for NumPy's SIMD sort."""
-
-    def split(piece: np.ndarray) -> list[np.ndarray]:
-        piece.partition(len(piece) // 2)
-        return np.split(piece, [len(piece) // 2])
-
-    pieces = [items]
-    while len(pieces) < threads and len(pieces[0]) >= 2 * MIN_ITEMS_PER_SORT:
-        pieces = [half for halves in each(split, pieces) for half in halves]
-    each(np.ndarray.sort, pieces)
 
 
 def _flatten_tile(parent: np.ndarray, tiling: Tiling, tile: Window, boundary: Boundary) -> None:

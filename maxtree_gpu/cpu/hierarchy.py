@@ -15,7 +15,6 @@ from maxtree_gpu.jit import inline, kernel
 
 SUM, MIN, MAX = range(3)
 CODES = {"sum": SUM, "min": MIN, "max": MAX}
-UNKNOWN = -2
 LOOKAHEAD = 64  # items: a parent may lie anywhere
 
 
@@ -158,21 +157,27 @@ def _accumulate(parent: np.ndarray, upward: np.ndarray, code: int, totals: np.nd
 
 @kernel
 def _find_nearest(
-    parent: np.ndarray, selected: np.ndarray, path: np.ndarray, nearest: np.ndarray
+    parent: np.ndarray, selected: np.ndarray, waiting: np.ndarray, nearest: np.ndarray
 ) -> None:
-    """Walk from each node to one whose answer is known, and give that to the whole path."""
+    """Point each selected node at itself, and have the others jump until they reach one.
+
+    A walk up each path would do less work, but its steps would wait for memory one by one.
+    """
+    count = 0
     for node in range(len(parent)):
-        nearest[node] = node if selected[node] else UNKNOWN
-    for first in range(len(parent)):
-        ahead = parent[np.uintp(min(first + LOOKAHEAD, len(parent) - 1))]
-        prefetch(nearest, ahead)
-        prefetch(parent, ahead)
-        node, length = first, 0
-        while node >= 0 and nearest[node] == UNKNOWN:
-            path[np.uintp(length)] = node
-            node, length = parent[node], length + 1
-        for i in range(length):
-            nearest[np.uintp(path[i])] = nearest[node] if node >= 0 else -1
+        nearest[node] = node if selected[node] else parent[node]
+        waiting[np.uintp(count)] = node
+        count += (not selected[node]) & (parent[node] >= 0)
+    while count:
+        left = 0
+        for i in range(count):
+            prefetch(nearest, nearest[np.uintp(waiting[np.uintp(min(i + LOOKAHEAD, count - 1))])])
+            jumper = np.uintp(waiting[i])
+            above = nearest[jumper]
+            nearest[jumper] = further = nearest[np.uintp(above)]
+            waiting[np.uintp(left)] = jumper
+            left += (further != above) & (further >= 0)
+        count = left
 
 
 @kernel

@@ -27,6 +27,7 @@ import numpy as np
 
 from maxtree_gpu.backend import MAX_PIXELS
 from maxtree_gpu.cpu.instructions import prefetch, trailing_zeros
+from maxtree_gpu.cpu.sort import Map, sort_by_bits
 from maxtree_gpu.jit import inline, kernel
 
 GROUND = 0  # the entry below all others: the pixels of key 0, if there are any
@@ -57,18 +58,15 @@ class Boundary:
                 raise ValueError("the tree has too many nodes on its tiles' borders to index")
         return first
 
-    @property
-    def filed(self) -> np.ndarray:
-        """The sort items, to be sorted in place before `resolve`."""
-        return self.items[GROUND + 1 : self.entry_count]
-
-    def resolve(self, ground_pixel: int) -> None:
+    def resolve(self, key_bits: int, ground_pixel: int, each: Map, threads: int) -> None:
+        filed = self.items[GROUND + 1 : self.entry_count]
+        items = sort_by_bits(filed, ENTRY_BITS, key_bits, each, threads)
         sets = np.arange(self.arc_count, dtype=np.uint32)
         lowest = np.full(self.arc_count, GROUND, np.uint32)
         lowest_key = np.zeros(self.arc_count, np.uint32)
-        _thread_entries(self.filed, self.entries, sets, lowest, lowest_key)
+        _thread_entries(items, self.entries, sets, lowest, lowest_key)
         self.entries[GROUND] = ground_pixel, -1
-        _resolve_entries(self.filed, self.entries)
+        _resolve_entries(items, self.entries)
         self.entries[GROUND] = -1
 
 

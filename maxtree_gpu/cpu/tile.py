@@ -18,11 +18,11 @@ import numpy as np
 
 from maxtree_gpu.cpu.instructions import trailing_zeros
 from maxtree_gpu.cpu.merge import Boundary, file_entry, find_root
+from maxtree_gpu.cpu.sort import MAX_DIGIT_BITS
 from maxtree_gpu.cpu.stencil import ITSELF, find_edges
 from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
 from maxtree_gpu.jit import inline, kernel
 
-MAX_DIGIT_BITS = 11  # three passes sort 32 bits, and the counters fit the L1 cache
 NO_ARC = 0
 
 

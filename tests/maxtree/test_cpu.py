@@ -9,6 +9,7 @@ from skimage import morphology
 
 from maxtree_gpu import area_opening, max_tree
 from maxtree_gpu.cpu.build import build
+from maxtree_gpu.cpu.sort import MIN_ITEMS_PER_THREAD, sort_by_bits
 from maxtree_gpu.cpu.stencil import find_edges, stencil
 from maxtree_oracles import brute_force_parent
 
@@ -55,6 +56,17 @@ def test_a_ramp_is_one_chain():
     tree = max_tree(ramp, device="cpu")
     np.testing.assert_array_equal(tree.parent, ramp - 1)
     np.testing.assert_array_equal(tree.nodes.area, ramp.size - ramp.ravel())
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32])
+@pytest.mark.parametrize("count", [0, 1, 3 * MIN_ITEMS_PER_THREAD + 2])
+def test_the_merges_sort_is_numpys_stable_one(rng, count, bits):
+    items = rng.choice(rng.integers(2**32, size=999, dtype=np.uint64) << 32, count)
+    items |= rng.integers(2**32, size=count, dtype=np.uint64)
+    expected = items[np.argsort(items >> 32 & 2**bits - 1, stable=True)]
+    with ThreadPoolExecutor(3) as pool:
+        found = sort_by_bits(items, 32, bits, lambda *job: list(pool.map(*job)), threads=3)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_callers_on_several_threads_share_no_scratch(rng):
