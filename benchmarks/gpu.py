@@ -3,7 +3,7 @@
 Needs numpy, numba and cupy, and no installation. Where pytest is present, the library's test
 suite runs on the card as well. Exits with 1 if any result differs from the CPU's.
 
-    compute-sanitizer --tool memcheck python benchmarks/gpu.py --check-only --side 80
+    compute-sanitizer --tool memcheck python benchmarks/gpu.py --check-only --side 40
 """
 
 import argparse
