@@ -59,6 +59,20 @@ def test_two_sources_that_touch_share_their_light_fairly():
     assert found.segments[16, 30, [26, 35]].tolist() == (order + 1).tolist()
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("gap", [[16], [14], [12], [9], [15, 16], [11, 12, 13]], ids=str)
+def test_blank_planes_neither_split_a_source_nor_leave_a_ghost_of_its_wing(axis, gap):
+    cube = noise() + 25 * blob(16, 16, 16, 1.5)
+    np.moveaxis(cube, axis, 0)[gap] = np.nan
+    found = extract_cube(cube, device="cpu")
+    place = [found.columns["y"], found.columns["x"]]  # a centroid, which leans away from a gap
+    np.testing.assert_allclose(place, [[16], [16]], atol=0.8 * len(gap) if axis else 0.1)
+    line = found.columns["channel"][0], found.columns["channel_sigma"][0]
+    assert line == pytest.approx((16, 1.5), abs=0.15)
+    assert not found.segments[np.isnan(cube)].any()
+    assert np.isfinite(found.columns["fluxerr_sum"]).all()
+
+
 def test_faint_wide_source_is_one_row():
     rows = extract_cube(noise(2) + 0.8 * blob(16, 30, 30, 4.0), device="cpu").columns
     assert rows["x"] == pytest.approx([30], abs=1.5)

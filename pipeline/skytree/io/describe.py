@@ -134,7 +134,7 @@ class ImageFile:
         size = " x ".join(str(length) for length in hdu.lengths)
         if self.request.cube:
             if len(hdu.axes) != 3:
-                raise SkytreeError(f"{where}: `cube` needs three axes, but this is {size}")
+                raise SkytreeError(f"{where}: `cube` needs three axes longer than 1, not {size}")
             return 0
         if plane is None and planes > 1:
             raise SkytreeError(

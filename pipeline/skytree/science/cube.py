@@ -16,7 +16,7 @@ from .cube_noise import WhitenedCube, whiten
 Columns = dict[str, np.ndarray]
 
 VOXEL_VARIANCE = 1 / 12
-FIT_STEPS = 12  # each halves what is left to go, for a Gaussian line
+FIT_STEPS = 24  # each halves what is left to go, for a Gaussian line with no gap
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,10 @@ def _measure(cube: WhitenedCube, found: Detections) -> Columns:
     xx, xy, yy = (total(shares * moment) for moment in (dx * dx, dx * dy, dy * dy))
     mean, stretch = (xx + yy) / 2, np.hypot((xx - yy) / 2, xy)
     channel, y, x = sources["place"].T
-    channel, sigma = _fit_lines(channel, channels, owners, light)
+    count, span = len(sources), len(cube.light)
+    spectra = np.bincount(owners * span + channels, light, count * span).reshape(count, span)
+    at_peaks = cube.weight.reshape(span, -1)[:, sources["peak_voxel"] % cube.light[0].size]
+    channel, sigma = _fit_lines(channel, spectra, blank=(at_peaks.T == 0) & (spectra == 0))
     error = np.sqrt(total(1 / cube.weight.ravel()[voxels])) * found.noise_growth(size)
     brightest = np.full(len(sources), -math.inf)
     np.maximum.at(brightest, owners, light)
@@ -87,19 +90,20 @@ def _measure(cube: WhitenedCube, found: Detections) -> Columns:
 
 
 def _fit_lines(
-    first: np.ndarray, channels: np.ndarray, owners: np.ndarray, light: np.ndarray
+    first: np.ndarray, spectra: np.ndarray, blank: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centre and sigma of the Gaussian that fits each segment's spectrum, by adaptive moments.
 
-    The significance's own centroid would lean towards the quieter channels.
+    The significance's own centroid would lean towards the quieter channels. In `blank` channels the
+    Gaussian stands in for the data.
     """
-    count, span = len(first), int(channels.max(initial=0)) + 1
-    spectra = np.bincount(owners * span + channels, light, count * span).reshape(count, span)
     reach = np.sqrt(np.count_nonzero(spectra, axis=1) ** 2 * VOXEL_VARIANCE)  # a flat line's sigma
     centres, sigma = first, reach
     for _ in range(FIT_STEPS):
-        offsets = np.arange(span) - centres[:, None]
-        weights = spectra * np.exp(-0.5 * (offsets / sigma[:, None]) ** 2)
+        offsets = np.arange(spectra.shape[1]) - centres[:, None]
+        line = np.exp(-0.5 * (offsets / sigma[:, None]) ** 2)
+        height = (spectra * line).sum(axis=1) / np.maximum((~blank * line**2).sum(axis=1), 1e-30)
+        weights = np.where(blank, height[:, None] * line, spectra) * line
         total = weights.sum(axis=1)
         total[total <= 0] = np.inf
         shift, spread = ((weights * offsets**power).sum(axis=1) / total for power in (1, 2))

@@ -58,6 +58,7 @@ def detect(cube: WhitenedCube, false_count: float, device: Any) -> Detections:
         found, regions = _branches(significance, thresholds[-1], device)
         regions = _tidied(regions, significance, found["peak_voxel"], (along, across, across))
         sources, segments = _join(sources, segments, found, regions, thresholds[0])
+    segments[cube.weight == 0] = 0
     order = np.argsort(sources["peak_voxel"], stable=True)
     renumbered = np.append(0, 1 + np.argsort(order)).astype(np.int32)
     return Detections(sources[order], renumbered[segments], noises, thresholds[0])
@@ -146,7 +147,7 @@ def _tidied(
     islands, _ = ndimage.label(significance >= TAIL)
     regions = np.where(np.isin(islands, islands.ravel()[peaks], kind="table"), regions, 0)
     grown = ndimage.maximum_filter(regions, [2 * round(sigma) + 1 for sigma in sigmas])
-    return np.where((regions == 0) & (significance != 0), grown, regions)
+    return np.where(regions == 0, grown, regions)
 
 
 def _join(
