@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sky_samples import STAR_NOISE, Observation, add_galaxy, add_stars, lattice, noise, sersic
+from skytree.science import classes
 
 SHAPE = (768, 768)
 
@@ -27,3 +28,13 @@ def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share):
     assert is_star[rows["class"] == "galaxy"].mean() < 0.15
     assert ((p_star > 0.5) == is_star)[rows["snr"] > 30].mean() > 0.97
     assert (rows["class"][rows["snr"] < 10] == "unknown").any()
+
+
+def test_one_source_less_hardly_moves_the_others_when_only_a_sample_is_fitted(monkeypatch):
+    monkeypatch.setattr(classes, "MAX_FITTED", 500)
+    rng, count = np.random.default_rng(0), 2000
+    snr = 5 / rng.uniform(0.01, 1, count)
+    spread = rng.lognormal(0, 0.5, count) * (rng.random(count) < 0.8) + rng.normal(0, 5 / snr)
+    sources = spread, 5 / snr, snr, 25 * np.sort(rng.choice(10**6, count, replace=False))
+    fewer = classes.star_probability(*(column[1:] for column in sources))
+    np.testing.assert_allclose(fewer, classes.star_probability(*sources)[1:], atol=0.01)

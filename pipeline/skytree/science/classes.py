@@ -22,7 +22,8 @@ from .measure import Columns
 SIZES = np.linspace(-5, 3, 33)  # of galaxies: the log of the area, relative to some PSF areas
 SPREADS = 5.5 * expit(SIZES)  # a spread grows with the area, and then levels off
 BRIGHTNESS = np.linspace(-1.6, 3, 24)  # bins of the log of the signal-to-noise ratio over 20
-MAX_FITTED = 4000
+MAX_FITTED = 16_000
+SCRAMBLE = np.uint64(0x9E37_79B9_7F4A_7C15)  # 2⁶⁴ over the golden ratio
 PSF_ERROR, GIVEN_PSF_ERROR = 0.03, 0.1  # in spread, if the PSF was measured here, and if not
 # Each of these is a straight line in the brightness, a level and a slope: the log odds of a star,
 # and the mean and log width of the galaxies' sizes. Last, the log odds that a star has a companion.
@@ -85,12 +86,16 @@ def _shares(
     return star_share * as_star, (1 - star_share) * _over_sizes(galaxy, sizes, bins)
 
 
-def star_probability(spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> np.ndarray:
+def star_probability(
+    spread: np.ndarray, error: np.ndarray, snr: np.ndarray, key: np.ndarray
+) -> np.ndarray:
     """`p_star` of sources that are a fair sample of their own populations."""
     star, galaxy = _likelihoods(spread, error)
     companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
     evidence = star, galaxy @ (companions / companions.sum()), galaxy, _brightness_bins(snr)
-    sample = [part[:: len(snr) // MAX_FITTED + 1].copy() for part in evidence]
+    # By key rather than by place in the list, so that one source more or less swaps no others.
+    chosen = np.argsort(key.astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]
+    sample = [part[chosen] for part in evidence]
 
     def cost(pulls: np.ndarray) -> float:
         as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)
@@ -172,7 +177,8 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
         spread = _with_branches(columns, spread, error)
         error[columns["point_only"]] *= CROWD_DOUBT
         known = np.isfinite(spread + error)
-        p_star[known] = star_probability(spread[known], error[known], columns["snr"][known])
+        evidence = spread, error, columns["snr"], columns["key"]
+        p_star[known] = star_probability(*(column[known] for column in evidence))
         p_star[_plainly_diffuse(columns)] = 0
         sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
         sharp &= (
