@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -111,6 +112,30 @@ def test_a_stopped_run_leaves_no_process_and_resumes(survey, expected, start, tm
     assert skytree.run(survey, SETTINGS, out=tmp_path).record["reused"] == kept
     assert catalogs(tmp_path) == expected
     assert not (tmp_path / ".skytree-scratch").exists()
+
+
+def test_a_launcher_that_dies_at_once_is_told_as_lost_workers(survey, start, tmp_path):
+    run = start(*command(survey, tmp_path, "--workers", 2))
+    wait_until(run.children)
+    run.children()[0].kill()
+    status, message = ended(run)
+    assert status == 2 and "lost 2 local workers" in message
+
+
+def test_a_run_ends_while_another_process_holds_the_launchers_pipe(survey, tmp_path, monkeypatch):
+    copies, tell = [], launcher.Launcher.start
+
+    def start_and_share(self, *orders):  # as a fork of the user's program would
+        copies.append(os.dup(self._process.stdin.fileno()))
+        tell(self, *orders)
+
+    monkeypatch.setattr(launcher.Launcher, "start", start_and_share)
+    with ThreadPoolExecutor() as thread:
+        running = thread.submit(skytree.run, survey, [*SETTINGS, "compute.workers=2"], out=tmp_path)
+        try:
+            assert not running.result(PATIENCE_SECONDS).failed
+        finally:
+            os.close(*copies)
 
 
 def test_a_full_disk_is_one_line_and_the_run_resumes(survey, expected, start, tmp_path):

@@ -166,7 +166,7 @@ def _pool_for(
     worth_workers = work > FEW_PIXELS or bool(compute.workers and to_do)
     if worth_workers and chunks > 1 and compute.workers != 1 and isinstance(device, str):
         most = min(chunks, len(seats)) if device == "cuda" else chunks
-        return pool.on_local_workers(launcher, compute.workers, most, seats)
+        return pool.on_local_workers(launcher, compute.workers, most, seats, jobs[0].run_scratch)
     launcher.stop()
     return pool.in_this_process(partial(progress.say, COMPILING))
 

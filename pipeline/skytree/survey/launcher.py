@@ -1,8 +1,8 @@
 """Local Dask workers, forked from one process that has loaded and compiled everything once.
 
 Dask's nannies would each import and compile it all again, and would import the user's script.
-The launcher replaces a worker that dies, and ends them all when its standard input closes, which
-also happens when the run is killed.
+The launcher replaces a worker that dies, and ends them all on an empty line of standard input, or
+when that closes because the run was killed.
 """
 
 from __future__ import annotations
@@ -14,9 +14,10 @@ import multiprocessing
 import os
 import subprocess
 import sys
-import tempfile
 import threading
+from contextlib import suppress
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skytree.survey.progress import say_compiling
@@ -44,12 +45,14 @@ DASK_SETTINGS = {
 }
 WARM_UP_SHAPE = (160, 160)
 COULD_NOT_START = 3
+QUIET = "--quiet"
 
 
 class Launcher:
     """The run's handle on the launcher's process."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
         self._process: subprocess.Popen[bytes] | None = None
 
     def load(self) -> None:
@@ -59,7 +62,7 @@ class Launcher:
         # No threads before the fork. The workers set their own number.
         settings = {"NUMBA_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, *[QUIET] * self._quiet],
             stdin=subprocess.PIPE,
             bufsize=0,
             env=REUSE_MEMORY | os.environ | ONE_THREAD | settings,
@@ -72,17 +75,22 @@ class Launcher:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def start(self, scheduler: str, workers: list[Environment]) -> None:
-        assert self._process and self._process.stdin
-        self._process.stdin.write(json.dumps([scheduler, workers]).encode() + b"\n")
+    def start(self, scheduler: str, scratch: Path, workers: list[Environment]) -> None:
+        self._tell(json.dumps([scheduler, str(scratch), workers]))
 
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
     def stop(self) -> None:
-        if self._process and self._process.stdin:
+        if self._process and self._process.stdin and not self._process.stdin.closed:
+            self._tell("")  # closing is not enough: a fork of the user's program shares the pipe
             self._process.stdin.close()
             self._process.wait()
+
+    def _tell(self, line: str) -> None:
+        assert self._process and self._process.stdin
+        with suppress(BrokenPipeError):  # the pool reports a launcher that has died
+            self._process.stdin.write(line.encode() + b"\n")
 
 
 def environments(count: int, cores: int, seats: list[str]) -> list[Environment]:
@@ -116,9 +124,8 @@ class _Supervisor:
 
     def __init__(self) -> None:
         self._workers: dict[multiprocessing.process.BaseProcess, Environment] = {}
-        self._orders: tuple[str, list[Environment]]
+        self._orders: tuple[str, str, list[Environment]]
         self._ordered, self._starting = threading.Event(), threading.Lock()
-        self._scratch = tempfile.TemporaryDirectory(prefix="skytree-", ignore_cleanup_errors=True)
         # Elsewhere fork is missing or unsafe, and workers load the cache that this one filled.
         self._linux = sys.platform == "linux"
 
@@ -126,7 +133,7 @@ class _Supervisor:
         threading.Thread(target=self._listen, daemon=True).start()
         _load()
         self._ordered.wait()
-        for environment in self._orders[1]:
+        for environment in self._orders[-1]:
             self._start(environment)
         while True:
             ended = wait([worker.sentinel for worker in self._workers])
@@ -139,15 +146,15 @@ class _Supervisor:
     def _listen(self) -> None:
         # Unbuffered, since a fork would inherit a buffered reader's lock while it is held.
         with open(0, "rb", buffering=0, closefd=False) as orders:
-            if line := orders.readline():
+            if line := orders.readline().strip():
                 self._orders = json.loads(line)
                 self._ordered.set()
-                orders.read()
+                orders.readline()
         self._end()
 
     def _start(self, environment: Environment) -> None:
         context = multiprocessing.get_context("fork" if self._linux else "spawn")
-        arguments = self._orders[0], environment, self._scratch.name
+        arguments = *self._orders[:-1], environment
         with self._starting:
             worker = context.Process(target=_work, args=arguments)  # type: ignore[attr-defined]
             worker.start()
@@ -159,7 +166,6 @@ class _Supervisor:
             worker.kill()
         for worker in list(self._workers):
             wait([worker.sentinel])
-        self._scratch.cleanup()
         os._exit(0)
 
 
@@ -172,12 +178,13 @@ def _load() -> None:
 
     gc.freeze()  # so that the collector neither walks nor copies what the workers share
     gc.enable()
-    jit.on_compile(say_compiling)
+    if QUIET not in sys.argv:
+        jit.on_compile(say_compiling)
     warm_up("cpu")  # CUDA does not survive a fork
     gc.freeze()
 
 
-def _work(scheduler: str, environment: Environment, scratch: str) -> None:
+def _work(scheduler: str, scratch: str, environment: Environment) -> None:
     import asyncio
 
     import dask

@@ -115,7 +115,7 @@ def in_this_process(on_compile: Callable[[], None]) -> Iterator[Pool]:
 
 @contextmanager
 def on_local_workers(
-    workers: launcher.Launcher, count: int | None, most: int, seats: list[str]
+    workers: launcher.Launcher, count: int | None, most: int, seats: list[str], scratch: Path
 ) -> Iterator[Pool]:
     """A Dask cluster on loopback: `count` workers, or what the machine suits, up to `most`."""
     with ExitStack() as stack:
@@ -137,7 +137,8 @@ def on_local_workers(
         stack.enter_context(cluster)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         stack.callback(workers.stop)
-        workers.start(cluster.scheduler_address, launcher.environments(count, CPU_COUNT, seats))
+        environments = launcher.environments(count, CPU_COUNT, seats)
+        workers.start(cluster.scheduler_address, scratch, environments)
         description = f"{count} local worker{'s' * (count > 1)}"
         yield DaskPool(client, description, TILES_PER_THREAD * count, workers.alive)
 

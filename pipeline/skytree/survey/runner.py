@@ -49,7 +49,7 @@ def run(
     if device is None or isinstance(device, str):
         device = survey.compute.device
     progress = Progress(quiet)
-    with _launcher_for(survey, client, device) as launcher:
+    with _launcher_for(survey, client, device, quiet) as launcher:
         from skytree.survey.conduct import conduct
 
         finished = conduct(survey, client, launcher, device, progress)
@@ -57,9 +57,9 @@ def run(
     return finished
 
 
-def _launcher_for(config: Config, client: Client | None, device: Device) -> Launcher:
+def _launcher_for(config: Config, client: Client | None, device: Device, quiet: bool) -> Launcher:
     """One that is loading already, unless the run will clearly need no local workers."""
-    launcher, compute = Launcher(), config.compute
+    launcher, compute = Launcher(quiet), config.compute
     images = [settings.image for entry in config.tiles for settings in entry]
     one_file = len(images) == 1 and os.path.isfile(images[0] or "")  # noqa: PTH113  (never raises)
     local = not (client or compute.scheduler) and compute.workers != 1 and isinstance(device, str)
