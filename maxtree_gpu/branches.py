@@ -14,6 +14,7 @@ from maxtree_gpu.keys import Encoded
 from maxtree_gpu.measure import INT64, Regions, distance, widened
 
 PIXEL_BITS = 31
+LAZY_COLUMNS = ("flux", "centroid", "covariance", "bbox")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Branches:
     A branch is a regional maximum with all the ancestors of which it is the highest peak; of two
     equal peaks the earlier is the higher. The floor's node belongs to no branch. `area`, `flux`,
     `centroid`, `covariance` and `bbox` describe the branch's lowest node above its saddle, as the
-    columns of `tree.nodes` do; the last four are computed when they are first read.
+    columns of `tree.nodes` do; the last four are computed when they are first read, for which the
+    table keeps its tree's arrays. A pickle or a `copy.copy` has every column and none of those.
     """
 
     node: np.ndarray  # int32: the branch's lowest node
@@ -40,6 +42,10 @@ class Branches:
 
     def __len__(self) -> int:
         return len(self.node)
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        names = *(name for name in vars(self) if not name.startswith("_")), *LAZY_COLUMNS
+        return {name: getattr(self, name) for name in names}
 
     @cached_property
     def flux(self) -> np.ndarray:
@@ -158,8 +164,15 @@ def _above_floor(
     else:
         pixels = xp.arange(len(keys), dtype=np.int64)
     representative, parent, owners = backend.compact(pointers, keys)
-    tree = backend, backend.hierarchy(parent), len(parent)
-    regions = Regions(backend, *tree, encoded.keys.shape, pixels, owners, slice(None))
+    regions = Regions(
+        backend=backend,
+        node_backend=backend,
+        hierarchy=backend.hierarchy(parent),
+        node_count=len(parent),
+        shape=encoded.keys.shape,
+        pixels=pixels,
+        owners=owners,
+    )
     return regions, parent, keys, encoded.decode(backend.take(keys, representative))
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +33,7 @@ class Regions:
     shape: tuple[int, ...]
     pixels: Array  # int64, flat: at least all those of the regions
     owners: Array  # int32: the node of each of `pixels`
-    nodes: slice  # those that are measured
+    measured: int | None = None  # how many of the first nodes, if not all
 
     def of_few(self, nodes: Array, parent: Array) -> Regions:
         """The regions of these distinct nodes alone, whose results are on the host.
@@ -47,14 +47,21 @@ class Regions:
         owners = self.backend.take(row, self.owners)
         inside = xp.flatnonzero(owners < count)
         tree = host.hierarchy(np.append(self.backend.to_host(row[parent[nodes]]), np.int32(-1)))
-        pixels = self.pixels.take(inside), owners.take(inside)
-        return Regions(self.backend, host, tree, count + 1, self.shape, *pixels, slice(count))
+        return replace(
+            self,
+            node_backend=host,
+            hierarchy=tree,
+            node_count=count + 1,
+            pixels=self.pixels.take(inside),
+            owners=owners.take(inside),
+            measured=count,
+        )
 
     def reduce(self, values: Array, reduction: Reduction) -> Array:
         """The sum, minimum or maximum in each region of int64 `values`, one for each pixel."""
         own = self.backend.xp.full(self.node_count, IDENTITY[reduction], np.int64)
         self.backend.reduce_at(own, self.owners, values, reduction)
-        return self.hierarchy.accumulate(self.node_backend.asarray(own), reduction)[self.nodes]
+        return self.hierarchy.accumulate(self.node_backend.asarray(own), reduction)[: self.measured]
 
     def sum(self, values: Array) -> Array:
         """The float64 sum in each region of any `values`, one for each pixel.

@@ -44,9 +44,15 @@ class Core:
 
     def regions(self) -> Regions:
         backend, (parent, _, node_of_pixel) = self.backend, self.form
-        pixels = backend.xp.arange(node_of_pixel.size, dtype=np.int64), node_of_pixel.reshape(-1)
-        tree = backend, self.hierarchy, len(parent)
-        return Regions(backend, *tree, node_of_pixel.shape, *pixels, slice(None))
+        return Regions(
+            backend=backend,
+            node_backend=backend,
+            hierarchy=self.hierarchy,
+            node_count=len(parent),
+            shape=node_of_pixel.shape,
+            pixels=backend.xp.arange(node_of_pixel.size, dtype=np.int64),
+            owners=node_of_pixel.reshape(-1),
+        )
 
     def paint(self, values: Array) -> Array:
         """The caller's image of one value for each node."""

@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -66,6 +67,15 @@ def test_branches_have_the_same_bits_on_every_device(device, rng):
     assert len(ours) > 20
     for name in (name for name in dir(ours) if not name.startswith("_")):
         assert getattr(ours, name).tobytes() == getattr(reference, name).tobytes()
+
+
+def test_a_pickle_has_every_column_and_leaves_the_tree_behind(device, rng):
+    image = rng.random((60, 70), np.float32)
+    found = max_tree(image, device=device).branches(min_peak=0.999)
+    pickled = pickle.dumps(found)
+    assert len(found) and len(pickled) < image.nbytes / 4
+    for name in (name for name in dir(found) if not name.startswith("_")):
+        np.testing.assert_array_equal(getattr(pickle.loads(pickled), name), getattr(found, name))
 
 
 def test_images_without_relief_have_one_branch_or_none(device):

@@ -25,7 +25,7 @@ LANES = 16
 _FLOATS, _BITS, _INTS = (
     ir.VectorType(item, LANES) for item in (ir.FloatType(), ir.IntType(1), cgutils.int32_t)
 )
-_ALIGNMENT = 4
+_FLOAT_BYTES = 4  # also all the alignment that a load or a store may count on
 
 
 class _Vector(types.Type):
@@ -77,7 +77,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, plac
         context.cast(builder, value, item, types.intp)
         for value, item in zip(cgutils.unpack_tuple(builder, place), index, strict=True)
     )
-    offset = builder.mul(last, last.type(_ALIGNMENT))
+    offset = builder.mul(last, last.type(_FLOAT_BYTES))
     for along, stride in zip(outer, cgutils.unpack_tuple(builder, array.strides), strict=False):
         offset = builder.add(offset, builder.mul(along, stride))
     start = builder.bitcast(array.data, cgutils.voidptr_t)
@@ -119,6 +119,7 @@ _define(max, _lanes, lambda builder, a, b: builder.select(builder.fcmp_ordered("
 
 
 def _instruction_of(function: Callable[..., Any]) -> Any:
+    """Numba's `intrinsic`, untyped: callers leave out the first argument, which mypy would want."""
     return intrinsic(function)
 
 
@@ -203,8 +204,8 @@ def load(typing: Any, array: Any, place: Any, mask: Any = None) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], place, args[1])
         if mask != _mask:
-            return builder.load(address, align=_ALIGNMENT)
-        rest = _INTS.element(_ALIGNMENT), args[2], _FLOATS(None)
+            return builder.load(address, align=_FLOAT_BYTES)
+        rest = _INTS.element(_FLOAT_BYTES), args[2], _FLOATS(None)
         return _call(builder, "llvm.masked.load.v16f32.p0", _FLOATS, address, *rest)
 
     return (
@@ -232,9 +233,9 @@ def store(typing: Any, array: Any, place: Any, vector: Any, mask: Any = None) ->
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, array, args[0], place, args[1])
         if mask != _mask:
-            builder.store(args[2], address, align=_ALIGNMENT)
+            builder.store(args[2], address, align=_FLOAT_BYTES)
         else:
-            rest = address, _INTS.element(_ALIGNMENT), args[3]
+            rest = address, _INTS.element(_FLOAT_BYTES), args[3]
             _call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), args[2], *rest)
         return context.get_dummy_value()
 

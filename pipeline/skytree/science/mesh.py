@@ -65,9 +65,8 @@ def _column_sums(value: np.ndarray, weight: np.ndarray, y: int, x: int) -> tuple
     width = value.shape[1] - x
     upper, lower = between(0, width), between(0, width * (y + 1 < len(value)))
     above, below = load(weight, (y, x), upper), load(weight, (y + 1, x), lower)
-    return load(value, (y, x), upper) * above + load(
-        value, (y + 1, x), lower
-    ) * below, above + below
+    weighted = load(value, (y, x), upper) * above + load(value, (y + 1, x), lower) * below
+    return weighted, above + below
 
 
 @inline

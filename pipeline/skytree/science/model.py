@@ -24,6 +24,8 @@ SHARE, GALAXY_PART, PSF_PART, SHARE_SLOPE, GALAXY_SLOPE, PSF_SLOPE = range(6)
 # Then its inverse covariance, its peak for a model of unit flux, and its variance along its length.
 PRECISION_XX, PRECISION_XY, PRECISION_YY, HEIGHT, MAJOR_VARIANCE = range(6, 11)
 MIXTURE_SHAPE = (24, 11)
+# A Gaussian as it is drawn: its quadratic form, its peak, and the squared distance where it ends.
+_XX, _XY, _YY, _PEAK, _END = range(5)
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the peak by up to 6%
@@ -185,11 +187,11 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
     terms = np.empty((len(mixture), 5), np.float32)
     for k in range(len(mixture)):
         a, b, c = precision(mixture[k])
-        terms[k, 0], terms[k, 1], terms[k, 2] = a, b + b, c
-        terms[k, 3] = sign * model[FLUX] * mixture[k, HEIGHT]
+        terms[k, _XX], terms[k, _XY], terms[k, _YY] = a, b + b, c
+        terms[k, _PEAK] = sign * model[FLUX] * mixture[k, HEIGHT]
         # Beyond this it is far below the level drawn, and so is all the light that it has left.
-        last = min(max(2 * math.log(16 * abs(terms[k, 3]) / level), LEAST_SQUARE), LAST_SQUARE)
-        terms[k, 4] = last * mixture[k, MAJOR_VARIANCE]
+        last = min(max(2 * math.log(16 * abs(terms[k, _PEAK]) / level), LEAST_SQUARE), LAST_SQUARE)
+        terms[k, _END] = last * mixture[k, MAJOR_VARIANCE]
     for y in range(y0, y1, 4):  # four rows at once keep the vector units busy
         dy = np.float32(y - model[Y])
         for x in range(x0, x1, LANES):
@@ -198,7 +200,7 @@ def draw(model: np.ndarray, optics: Optics, sign: float, image: np.ndarray) -> N
             dx = counting() + left
             first = second = third = fourth = filled(0)
             for k in range(len(terms)):
-                if gap < terms[k, 4]:
+                if gap < terms[k, _END]:
                     first += _term_along(terms[k], dx, dy)
                     second += _term_along(terms[k], dx, dy + np.float32(1))
                     third += _term_along(terms[k], dx, dy + np.float32(2))
@@ -217,7 +219,7 @@ def _gap(first: float, count: int) -> float:
 
 @inline
 def _term_along(term: np.ndarray, dx: Any, dy: np.float32) -> Any:
-    return term[3] * gaussian(term[0] * dx * dx + dy * (term[1] * dx + term[2] * dy))
+    return term[_PEAK] * gaussian(term[_XX] * dx * dx + dy * (term[_XY] * dx + term[_YY] * dy))
 
 
 @kernel

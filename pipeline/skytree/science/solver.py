@@ -55,7 +55,10 @@ MIN_RADIUS = 0.02  # in PSF widths
 
 
 class Problem(NamedTuple):
-    """The samples of one fit, and room to work. Models count pixels from the samples' origin."""
+    """The samples of one fit, and room to work. Models count pixels from the samples' origin.
+
+    It remembers the last mixture, so it serves one `Optics` only.
+    """
 
     samples: np.ndarray
     sky: np.ndarray  # the fitted level, its prior mean and the prior's inverse variance
@@ -65,7 +68,7 @@ class Problem(NamedTuple):
     terms: np.ndarray
     mixed: np.ndarray  # the model that those two describe, and then their number of rows
     normal: np.ndarray  # the normal equations' lower triangle; the row after it is their right side
-    kept: np.ndarray  # the normal equations from before a step
+    kept: np.ndarray  # the normal equations from before a step; outside `solve`, spare room
     factor: np.ndarray
     step: np.ndarray
     trial: np.ndarray
@@ -187,7 +190,10 @@ def differentiate(
 
 @inline
 def _weighted_products(problem: Problem, rows: int, count: int) -> None:
-    """Fill the lower triangle of `normal` from the first rows of `slopes`, three at a time."""
+    """Fill the lower triangle of `normal` from the first rows of `slopes`, three at a time.
+
+    The last three may overstep the diagonal, but not the arrays, whose nine rows are three threes.
+    """
     slopes, normal = problem.slopes, problem.normal
     for i in range(rows):
         for j in range(0, i + 1, 3):
