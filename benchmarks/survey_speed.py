@@ -5,13 +5,14 @@
 
 race     32 tiles of 2048² against SExtractor (yardstick/race.py), and each stage's share
 gpu      256 such tiles on all cores, with each `--device`
-seams    `cluster` in chunks of 600 pixels against the same tile whole
+seams    `cluster` in chunks of 600 pixels against the same tile whole; then an 8000² mosaic of
+         it in chunks of the default size, whose halos have no room to hold its giants
 huge     a 20,000² tile against a 4096² one: memory per process, and time per pixel
 many     2,000 small tiles against 200: time per tile
 start    one 512² image with the report off, and `skytree --help`
 
 Run it on an idle machine; `taskset -c 0,1` gives it two cores. `--scale` shrinks the inputs, to
-check the script itself. `huge` needs about 5 GB in the temporary folder.
+check the script itself. `huge` needs 5 GB in the temporary folder, and `seams` 4 GB of memory.
 """
 
 from __future__ import annotations
@@ -118,23 +119,32 @@ def gpu(fields: Path, work: Path, scale: float) -> None:
 
 
 def seams(fields: Path, work: Path, scale: float) -> None:
-    def primaries(chunk_size: int) -> tuple[np.ndarray, np.ndarray]:
+    def primaries(image: Path, chunk_size: int) -> tuple[np.ndarray, ...]:
         settings = {"compute.chunk_size": chunk_size, "output.report": False}
-        out = work / str(chunk_size)
-        catalog = skytree.run(fields / "cluster.fits", settings, out=out, quiet=True).catalog
+        catalog = skytree.run(image, settings, out=tempfile.mkdtemp(dir=work), quiet=True).catalog
         rows = catalog[catalog["is_primary"]]
-        return np.c_[rows["x"], rows["y"]], np.ma.filled(rows["flux_total"], np.nan)
+        fluxes = (np.ma.filled(rows[name], np.nan) for name in ("flux_total", "fluxerr_total"))
+        return np.c_[rows["x"], rows["y"]], *fluxes
 
-    (whole, whole_flux), (chunked, chunked_flux) = primaries(4096), primaries(600)
-    distance, nearest = KDTree(chunked).query(whole)
-    same = (distance <= 0.05) & (abs(chunked_flux[nearest] / whole_flux - 1) <= 0.01)
-    share = same.sum() / max(len(whole), len(chunked))
-    print(f"seams: {len(whole)} rows whole, {len(chunked)} chunked; {share:.2%} match (99.5%)")
+    def compare(image: Path, chunk_size: int) -> None:
+        whole, flux, error = primaries(image, 32768)
+        chunked, chunked_flux, _ = primaries(image, chunk_size)
+        distance, nearest = KDTree(chunked).query(whole)
+        change, rows = abs(chunked_flux[nearest] - flux), max(len(whole), len(chunked))
+        same = (distance <= 0.05) & (change <= 0.01 * abs(flux))
+        alike = (distance <= 1) & (change <= error)
+        print(f"seams: {image.name}: {len(whole)} rows whole, {len(chunked)} chunked")
+        print(f"  {same.sum() / rows:.2%} within 0.05 pixels and 1% (99.5% on `cluster`)")
+        print(f"  {alike.sum() / rows:.2%} within 1 pixel and the flux's error")
+
+    cluster = fields / "cluster.fits"
+    compare(cluster, 600)
+    compare(mosaic(cluster, round(8000 * scale), work / "mosaic.fits"), round(4096 * scale))
 
 
-def mosaic(fields: Path, side: int, path: Path) -> Path:
-    """`wide` and its mirror images side by side, so that the sky has no steps."""
-    data, header = fits.getdata(fields / "wide.fits", "SCI", header=True)
+def mosaic(field: Path, side: int, path: Path) -> Path:
+    """A field and its mirror images side by side, so that the sky has no steps."""
+    data, header = fits.getdata(field, "SCI", header=True)
     mirrored = np.pad(np.arange(len(data)), (0, max(0, side - len(data))), "symmetric")[:side]
     header["NAXIS1"] = header["NAXIS2"] = side
     with fits.StreamingHDU(path, header) as stream:
@@ -161,7 +171,7 @@ def huge(fields: Path, work: Path, scale: float) -> None:
     chunks = f"compute.chunk_size={round(4096 * scale)}"
     per_pixel = []
     for side in (round(4096 * scale), round(20_000 * scale)):
-        image = mosaic(fields, side, work / f"{side}.fits")
+        image = mosaic(fields / "wide.fits", side, work / f"{side}.fits")
         command, out = run_command(image, "--workers", "2", "--set", chunks)
         seconds, memory = timed_with_memory(command)
         # The smaller tile is one task and uses one worker, so the wall clock would flatter.

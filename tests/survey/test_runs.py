@@ -19,6 +19,8 @@ from maxtree_gpu import cuda, placement
 from skytree import demo, science
 from skytree.config import CHECK_IMAGES, load_config
 from skytree.flags import Flag
+from skytree.pixels import Pixels, Window
+from skytree.science import background
 from skytree.survey import devices, folder
 
 OVERLAP_DEC = 2.2, 30 * demo.ARCSEC_PER_PIXEL / 3600  # middle and half width of a shared strip
@@ -156,6 +158,36 @@ def test_a_chunk_too_large_for_the_device_is_quartered_and_noted(survey, tmp_pat
     forced = run(image, tmp_path / "forced")
     assert same_rows(forced, planned)
     assert "128 x 128" in forced.tiles["notes"][0]
+
+
+@pytest.fixture
+def chained_giants(monkeypatch):
+    """Every tile is said to have large sources that overlap, all along its diagonal."""
+    chain = tuple(Window(at, at + 60, at, at + 60) for at in range(0, 1000, 50))
+    monkeypatch.setattr(background, "_large_sources", lambda lit, shape: chain)
+
+
+def test_a_window_follows_a_chain_of_large_sources_as_far_as_it_may(chained_giants):
+    calibration = science.calibrate(Pixels(demo.observe(demo.random_sky((1280, 1280))).data))
+    corner, aside = Window(0, 64, 0, 64), Window(0, 64, 1216, 1280)
+    assert calibration.window_around(corner) == Window(0, 1152, 0, 1152)
+    assert calibration.window_around(corner, max_side=960) == Window(0, 512, 0, 512)
+    assert calibration.window_around(aside) == Window(0, 192, 1088, 1280)
+
+
+def test_windows_shrink_after_running_out_of_memory_even_among_giants(
+    chained_giants, tmp_path, monkeypatch
+):
+    demo.observe(demo.random_sky((640, 640))).writeto(tmp_path / "a.fits")
+    extract = science.extract
+
+    def small_card(pixels, window, *args, **options):
+        if min(window.shape) > 600:
+            raise MemoryError
+        return extract(pixels, window, *args, **options)
+
+    monkeypatch.setattr(science, "extract", small_card)
+    assert "320 x 320" in run(tmp_path / "a.fits", tmp_path / "out").tiles["notes"][0]
 
 
 def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path):

@@ -26,8 +26,7 @@ STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows se
 NOISE_WINDOW, NOISE_WINDOWS = 384, 4
 TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.3
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
-# Of a window beyond its core, and in all; they bound a worker's memory.
-MAX_GROWTH, MAX_SIDE = 1152, 4480
+MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 CLEAR_SNR = 15.0
@@ -69,15 +68,18 @@ class Calibration:
         areas, noises = zip(*((scale.area, scale.noise) for scale in self.scales), strict=True)
         return np.interp(np.log(np.maximum(area, 1)), np.log(areas), noises)
 
-    def window_around(self, core: Window) -> Window:
-        """The pixels needed to extract a core's sources: a halo, and all of any large source."""
+    def window_around(self, core: Window, max_side: int = MAX_SIDE) -> Window:
+        """The pixels needed to extract a core's sources: a halo around it and any large source.
+
+        A large source's fit depends in turn on those that overlap it, however long the chain.
+        """
         halo = max(HALO, math.ceil(HALO_WIDTHS * self.psf.fwhm))
-        window = core.grown(halo, self.shape)
-        for _ in range(4):  # a large source's fit depends in turn on those that overlap it
-            for large in [w for w in self.detector.background.large_sources if w.meets(window)]:
-                window = window.joined(large)
-        growth = min(max((MAX_SIDE - max(core.shape)) // 2, halo), MAX_GROWTH)
-        window = window.cut_to(core.grown(growth, self.shape))
+        limit = core.grown(max((max_side - max(core.shape)) // 2, halo), self.shape)
+        window, before = core.grown(halo, self.shape), None
+        while window != before:
+            before = window
+            for large in filter(before.meets, self.detector.background.large_sources):
+                window = window.joined(large.grown(halo, self.shape).cut_to(limit))
         return _aligned(window, self.shape)
 
 

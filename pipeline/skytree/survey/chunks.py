@@ -20,6 +20,7 @@ SEGMENTATION = "segmentation"
 IN_FLUX_UNITS = ("sky", "noise", "residual", "depth")
 # Below this the halo outweighs the core, so that a smaller one would save no memory.
 SMALLEST_CORE = 128
+SHRINKING = 0.7  # of a window's side, each time that it runs out of memory
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,29 @@ def name_of(core: Window) -> str:
 
 
 def extract(
-    job: Job, source: PixelSource, core: Window, calibration: science.Calibration, effort: Effort
+    job: Job,
+    source: PixelSource,
+    core: Window,
+    calibration: science.Calibration,
+    effort: Effort,
+    window: Window | None = None,
 ) -> list[Chunk]:
     """One chunk; or its quarters, and so on down, where the device runs out of memory."""
+    window = window or calibration.window_around(core)
     try:
-        return [_extract(job, source, core, calibration, effort)]
+        return [_extract(job, source, core, window, calibration, effort)]
     except MemoryError:  # CuPy's OutOfMemoryError is one
         if max(core.shape) < 2 * SMALLEST_CORE:
             raise
     # Out here the failed attempt's arrays are free again.
     height, width = (-(-side // 2) for side in core.shape)
     effort.add(Effort(notes=[f"ran out of memory, so chunks were cut to {width} x {height}"]))
-    quarters = core.split(height, width)
-    return [chunk for part in quarters for chunk in extract(job, source, part, calibration, effort)]
+    chunks = []
+    for part in core.split(height, width):
+        # Left to grow over large sources, a quarter's window could be as large as the last.
+        smaller = calibration.window_around(part, max_side=int(SHRINKING * max(window.shape)))
+        chunks += extract(job, source, part, calibration, effort, smaller)
+    return chunks
 
 
 def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
@@ -82,9 +93,13 @@ def write_check_images(job: Job, chunks: Sequence[Chunk], keys: np.ndarray, fold
 
 
 def _extract(
-    job: Job, source: PixelSource, core: Window, calibration: science.Calibration, effort: Effort
+    job: Job,
+    source: PixelSource,
+    core: Window,
+    window: Window,
+    calibration: science.Calibration,
+    effort: Effort,
 ) -> Chunk:
-    window = calibration.window_around(core)
     apertures = tuple(map(job.tile.in_pixels, job.config.photometry.apertures))
     with effort.timing("read"):
         pixels = source.read(window)
