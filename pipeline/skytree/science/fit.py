@@ -66,7 +66,7 @@ CELL = 8  # pixels to a cell of the map that says where models have changed
 # Positions lie on a binary grid, so that they round alike wherever the window starts.
 POSITION_STEPS = 2.0**20
 NOTICEABLE = 2.0  # the fall in chi-squared that makes a small source's neighbours fit again
-NEGLIGIBLE = 0.25
+NEGLIGIBLE = 0.5
 FITTED_LEVEL, FITTED_RADII = (
     0.3,
     3.0,
@@ -115,7 +115,8 @@ def pose(
     start = problem.start
     copy_model(model, start)
     start[X], start[Y] = model[X] - x, model[Y] - y
-    restore(start, optics, problem, count)
+    if start[FLUX]:
+        restore(start, optics, problem, count)
 
     # Light under a large source may be its own, so the data decide; a hollow is its model's doing.
     large = clip(radius / LARGE - 0.7, 0.0, 1.0)

@@ -97,9 +97,9 @@ def _fitted_fluxes(
     noise = summed["leftover_variance"] * calibration.noise_growth(summed["leftover_area"]) ** 2
     kept = np.clip(np.nan_to_num(1 - LEFTOVER_SIGMAS**2 * noise / summed["leftover"] ** 2), 0, 1)
     wings = PROFILE_ERROR * models[:, EXTENDED] * fitted["model"]
-    error = np.sqrt((fitted["shape_error"] * growth) ** 2 + kept * noise + wings**2)
+    error = np.sqrt((fitted["free_error"] * growth) ** 2 + kept * noise + wings**2)
     return {
-        "total": (fitted["model"] + kept * summed["leftover"], error),
+        "total": (fitted["free"] + kept * summed["leftover"], error),
         "fixed": (fitted["model"], fitted["model_error"] * growth),
         "psf": (fitted["psf"], fitted["psf_error"]),
     }

@@ -41,7 +41,7 @@ from .model import (
     psf_fwhm,
 )
 from .samples import Canvas
-from .solver import LEVEL, Problem, clip, copy_model, linearise, newton_step, solve, variance
+from .solver import LEVEL, Problem, clip, copy_model, linearise, newton_step, variance
 from .stamps import Stamp, cut_out, segment_reach
 
 KRON_FACTOR, KRON_SEARCH = 2.5, 3.5  # the first moment is taken within this many half-light radii
@@ -49,7 +49,7 @@ MIN_KRON_RADIUS = 1.5  # of the aperture, in PSF widths
 STAMP_RADII = 4.8  # half-light radii: room for the Kron and Petrosian apertures
 LEFTOVER_RADII = 3.5  # within which the light that a model misses is summed
 
-_FIT_FIELDS = "model model_error shape_error psf psf_error spread spread_error xerr yerr"
+_FIT_FIELDS = "model model_error free free_error psf psf_error spread spread_error xerr yerr"
 _STAMP_FIELDS = """area iso iso_variance xx xy yy auto auto_variance kron_radius
     petro petro_variance petro_radius leftover leftover_variance leftover_area
     r50 r90 fwhm blendedness defects"""
@@ -69,23 +69,24 @@ def weigh(
 ) -> None:
     """Fill `FITTED` records: the flux of each model and of the PSF, the spread, and errors.
 
-    `model_error` is that of a fixed shape and place; `shape_error` lets them vary. Each state's
-    sky is brought up to date.
+    `model` is for a fixed shape and place; `free` lets them vary. Each state's sky is brought up
+    to date.
     """
     other = np.empty((1, MODEL_SIZE))
     for i in order:
         count, _ = pose(canvas, models[i], states[i], optics, problem)
         model, row = other[0], out[i]
         copy_model(problem.start, model)
-        free = freedom(model)
-        solve(other, FREE_FLUX, optics, problem, count)
-        states[i]["sky"] = problem.sky[LEVEL]
+        flux = row["model"], row["model_error"] = flux_and_error(model, optics, problem, count)
+        problem.sky[LEVEL] += problem.step[FREE_FLUX]
+        model[FLUX], states[i]["sky"], free = flux[0], problem.sky[LEVEL], freedom(model)
         linearise(other, free, problem.sky[LEVEL], optics, problem, count)
         newton_step(problem, free + 1, 0.0)
-        row["shape_error"] = math.sqrt(variance(problem, free + 1, FLUX))
+        # The fits stop a little short, and on the side of their first guess. This is one step more.
+        row["free_error"] = error = math.sqrt(variance(problem, free + 1, FLUX))
+        row["free"] = model[FLUX] + clip(problem.step[FLUX], -error, error)
         row["xerr"] = math.sqrt(variance(problem, free + 1, X))
         row["yerr"] = math.sqrt(variance(problem, free + 1, Y))
-        flux = row["model"], row["model_error"] = flux_and_error(model, optics, problem, count)
         if model[EXTENDED]:
             model[EXTENDED] = 0.0
             flux = flux_and_error(model, optics, problem, count)

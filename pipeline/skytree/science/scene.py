@@ -184,8 +184,9 @@ class Scene:
         if len(self) < 2:
             return np.zeros(0, int), np.zeros(0, int)
         distance, host = KDTree(points, balanced_tree=False).query(
-            points, k=[2, 3][: len(self) - 1]
+            points, k=[2, 3][: len(self) - 1], distance_upper_bound=LARGE
         )
+        host %= len(self)  # a neighbour that was not found is infinitely far
         guest = np.broadcast_to(np.arange(len(self))[:, None], host.shape)
         touching = distance < np.minimum(radii[guest] + radii[host], 2 * radii[host])
         doubtful = (snr[guest] < snr[host]) & ((snr[guest] < SURE) | (distance < radii[host]))

@@ -45,7 +45,7 @@ from .samples import DX, DY, MAX_SAMPLES, VALUE, WEIGHT
 
 MAX_PARAMETERS = int(FREE_ALL) + 1  # the sky comes last
 MAX_STEPS = 12
-CONVERGED = 0.12  # a step that promises a smaller fall in chi-squared is not taken
+CONVERGED = 0.3  # a step that promises a smaller fall in chi-squared is not taken
 # Weak Gaussian priors, which matter only where the data say little.
 TYPICAL_RADIUS, LOG_RADIUS_SPREAD = 0.6, 0.9  # in PSF widths
 TYPICAL_LOG_INDEX, LOG_INDEX_SPREAD = math.log(1.4), 0.55
