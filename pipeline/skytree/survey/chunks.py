@@ -12,6 +12,7 @@ from skytree import science
 from skytree.io.check_images import write_image
 from skytree.io.owned import replacing
 from skytree.pixels import PixelSource, Window
+from skytree.science.calibration import MAX_SIDE
 from skytree.survey.devices import device_name
 from skytree.survey.job import Effort, Job
 from skytree.survey.rows import segments_of
@@ -47,10 +48,10 @@ def extract(
     core: Window,
     calibration: science.Calibration,
     effort: Effort,
-    window: Window | None = None,
+    max_side: int = MAX_SIDE,
 ) -> list[Chunk]:
     """One chunk; or its quarters, and so on down, where the device runs out of memory."""
-    window = window or calibration.window_around(core)
+    window = calibration.window_around(core, max_side)
     try:
         return [_extract(job, source, core, window, calibration, effort)]
     except MemoryError:  # CuPy's OutOfMemoryError is one
@@ -59,12 +60,13 @@ def extract(
     # Out here the failed attempt's arrays are free again.
     height, width = (-(-side // 2) for side in core.shape)
     effort.add(Effort(notes=[f"ran out of memory, so chunks were cut to {width} x {height}"]))
-    chunks = []
-    for part in core.split(height, width):
-        # Left to grow over large sources, a quarter's window could be as large as the last.
-        smaller = calibration.window_around(part, max_side=int(SHRINKING * max(window.shape)))
-        chunks += extract(job, source, part, calibration, effort, smaller)
-    return chunks
+    # Left to grow over large sources, a quarter's window could be as large as the last.
+    smaller = int(SHRINKING * max(window.shape))
+    return [
+        chunk
+        for quarter in core.split(height, width)
+        for chunk in extract(job, source, quarter, calibration, effort, smaller)
+    ]
 
 
 def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
