@@ -12,7 +12,7 @@ import numpy as np
 from astropy.io import fits
 
 import skytree
-from skytree.science.cube import extract_cube
+from skytree.science.cube.cube import extract_cube
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import cube_samples

@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from skytree.columns import FLUX, TILE_COLUMNS, Column, catalog_columns
+from skytree.catalog.columns import FLUX, Column
+from skytree.catalog.cubes import CUBE_COLUMNS, INTEGRATED, SPECTRAL
+from skytree.catalog.sources import band_columns, catalog_columns, forced_columns
+from skytree.catalog.tiles import TILE_BAND_COLUMNS, TILE_COLUMNS
 from skytree.flags import Flag
-from skytree.survey import layout
 
 PAGE = Path(__file__).with_name("catalog.md")
 TYPES = {"f": "float", "i": "int"}
 UNITS = {
     FLUX: "the tile's",
-    layout.SPECTRAL: "the third axis's",
-    layout.INTEGRATED: "the tile's × the third axis's",
+    SPECTRAL: "the third axis's",
+    INTEGRATED: "the tile's × the third axis's",
 }
 TEMPLATE = """\
 # The catalog
@@ -96,10 +98,10 @@ def page() -> str:
         columns=table(catalog_columns(["`photometry.apertures[0]`"])),
         flags="\n".join(f"| {flag.value} | `{flag.name}` | {flag.meaning} |" for flag in Flag),
         tiles=table(TILE_COLUMNS),
-        tile_bands=", ".join(f"`{column.name}`" for column in layout.TILE_BAND_COLUMNS),
-        bands=table(layout.band_columns(["`photometry.apertures[0]`"])),
-        forced=table(c for c in layout.forced_columns(()) if c not in layout.band_columns(())),
-        cubes=table(layout.CUBE_COLUMNS),
+        tile_bands=", ".join(f"`{column.name}`" for column in TILE_BAND_COLUMNS),
+        bands=table(band_columns(["`photometry.apertures[0]`"])),
+        forced=table(c for c in forced_columns(()) if c not in band_columns(())),
+        cubes=table(CUBE_COLUMNS),
     )
 
 

@@ -39,7 +39,7 @@ with tempfile.TemporaryDirectory() as folder:
     run.plot.tree(richest_blend(sources), size=45, figure=figure)
     blend, tree = figure.axes
     rows = run.catalog[run.catalog["is_primary"] | (run.catalog["flags"] & Flag.DUPLICATE > 0)]
-    rows["is_primary"] = True  # one tile is shown, so there is one sight of each
+    rows["is_primary"] = True  # one tile is shown, so there is one detection of each
     ranges = {"x": (view.x0, view.x1), "y": (view.y0, view.y1)}
     field = run.plot.sources(largest["tile"], rows, **ranges, ax=figure.add_subplot())
 

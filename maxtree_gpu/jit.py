@@ -38,9 +38,9 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """`numba.njit(nogil=True, error_model="numpy", **options)`, cached on disk.
 
     Use it as `@kernel` or `@kernel(**options)`. Numba's own cache misses an edit to a callee in
-    another file; this one is dropped when a file of the function's folder changes, if it defines
-    kernels or is imported by one that does. A read-only install caches in the user's cache folder,
-    or failing that not at all.
+    another file; this one is dropped when a file of the function's top-level package changes, if it
+    defines kernels or is imported by one that does. A read-only install caches in the user's cache
+    folder, or failing that not at all.
     """
     if function is None:
         return functools.partial(kernel, **options)
@@ -63,9 +63,12 @@ def inline(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def _hash_of_kernels(folder: Path) -> str:
-    sources = {path.stem: path.read_bytes() for path in sorted(folder.glob("*.py"))}
-    kernels = b"".join(text for text in sources.values() if re.search(rb"@(kernel|inline)", text))
-    imported = (text for name, text in sources.items() if f".{name} import".encode() in kernels)
+    if (folder.parent / "__init__.py").exists():
+        return _hash_of_kernels(folder.parent)
+    paths = folder.glob("**/*.py" if (folder / "__init__.py").exists() else "*.py")
+    sources = [(path.stem, path.read_bytes()) for path in sorted(paths)]
+    kernels = b"".join(text for _, text in sources if re.search(rb"@(kernel|inline)", text))
+    imported = (text for name, text in sources if f".{name} import".encode() in kernels)
     return hashlib.sha256(b"".join([Path(__file__).read_bytes(), kernels, *imported])).hexdigest()
 
 

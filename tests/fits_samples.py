@@ -8,10 +8,10 @@ import numpy as np
 from astropy.io import fits
 
 from skytree.config import load_config
+from skytree.core.pixels import Window
 from skytree.io.discover import find_tiles
 from skytree.io.source import open_tile
 from skytree.io.tile import FailedTile, Tile
-from skytree.pixels import Window
 
 SHAPE = (40, 56)
 SKY = np.random.default_rng(0).normal(100, 5, SHAPE).astype("f4")

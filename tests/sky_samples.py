@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from skytree import science
-from skytree.pixels import Pixels, Window
+from skytree.core.pixels import Pixels, Window
 
 FWHM, BETA, STAR_NOISE = 3.2, 3.0, 6.2
 NO_PHOTONS = 1e9  # a gain

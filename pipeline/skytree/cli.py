@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import skytree
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
     from skytree.config import Config
@@ -78,8 +78,8 @@ def _demo(args: argparse.Namespace) -> int:
 
 def _inject(args: argparse.Namespace) -> int:
     from maxtree_gpu import jit
+    from skytree.survey.cluster.progress import say_compiling
     from skytree.survey.injection import describe, save
-    from skytree.survey.progress import say_compiling
 
     jit.on_compile(say_compiling)
     config = _config(args, args.inputs)
@@ -108,7 +108,7 @@ def _init(args: argparse.Namespace) -> int:
 def _doctor(args: argparse.Namespace) -> int:
     from maxtree_gpu import jit
     from skytree.doctor import examine
-    from skytree.survey.progress import say_compiling
+    from skytree.survey.cluster.progress import say_compiling
 
     jit.on_compile(say_compiling)
     return DONE if examine(print) else SOME_FAILED

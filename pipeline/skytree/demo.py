@@ -13,8 +13,8 @@ from astropy.table import Table
 from astropy.wcs import WCS
 from scipy import fft, special
 
-from skytree.io.owned import OwnedFolder
-from skytree.pixels import Window
+from skytree.core.pixels import Window
+from skytree.io.write.owned import OwnedFolder
 
 SKY_LEVEL = 400.0  # electrons per pixel; the gain is 1
 ZEROPOINT = 28.0

@@ -9,8 +9,8 @@ import numpy as np
 from astropy.table import Table
 
 from skytree import demo
-from skytree.io.owned import OwnedFolder
-from skytree.pixels import Window
+from skytree.core.pixels import Window
+from skytree.io.write.owned import OwnedFolder
 
 CONFIG = """\
 bands: [g, r, i]

@@ -10,18 +10,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
-from distributed.system import MEMORY_LIMIT
 from scipy import ndimage
 
 import maxtree_gpu
 from maxtree_gpu import cuda
 from maxtree_gpu.backend import Device
 from skytree import demo, science
-from skytree.pixels import Pixels, Window
-from skytree.survey.devices import visible_gpus
+from skytree.core.pixels import Pixels, Window
+from skytree.survey.cluster import pool
+from skytree.survey.cluster.devices import visible_gpus
 from skytree.survey.job import code_version
-from skytree.survey.pool import suitable_workers
 
 LIBRARIES = ("numpy", "numba", "astropy", "distributed")
 # No multiple of any tile of the trees, and many tiles each way.
@@ -32,9 +30,10 @@ def examine(say: Callable[[str], object]) -> bool:
     """Tell what was found; return whether all of it works."""
     gpus = visible_gpus()
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in LIBRARIES)
-    workers = suitable_workers(CPU_COUNT, MEMORY_LIMIT)
+    cores, memory = pool.cores(), pool.memory()
+    workers = pool.suitable_workers(cores, memory)
     say(f"skytree {code_version()}, Python {platform.python_version()}, {versions}")
-    say(f"CPU: {CPU_COUNT} cores, {MEMORY_LIMIT / 1e9:.0f} GB; a survey gets {workers} workers")
+    say(f"CPU: {cores} cores, {memory / 1e9:.0f} GB; a survey gets {workers} workers")
     healthy = _verdict("an area opening against SciPy", _cpu_matches_scipy, say)
     if not gpus:
         try:

@@ -9,7 +9,7 @@ import yaml
 
 from skytree.config import Length, load_config, to_mapping
 from skytree.config.template import reference_tables
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "configs").glob("*.yaml"))

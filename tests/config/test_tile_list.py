@@ -1,7 +1,7 @@
 import pytest
 
 from skytree.config import load_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from fits_samples import SKY, TAN, hdu, save, write, write_extensions
 from skytree.config import Length, load_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 from skytree.io.check import check
 from skytree.io.init import init
 

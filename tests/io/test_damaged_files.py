@@ -10,7 +10,7 @@ from astropy.io import fits
 
 from fits_samples import CD, SKY, TAN, hdu, packed, pixels_of, save
 from skytree.config import load_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 from skytree.io.check import check
 from skytree.io.discover import find_tiles
 from skytree.io.tile import Tile

@@ -21,7 +21,7 @@ from fits_samples import (
     write,
     write_extensions,
 )
-from skytree.io import fits_file
+from skytree.io.fits import structure
 from skytree.io.tile import FailedTile
 
 PLAIN = packed(data=SKY, cards=TAN | {"BSCALE": 1.5})
@@ -200,9 +200,9 @@ def test_a_header_file_settles_an_unreadable_scale(tmp_path):
 
 def test_too_many_hdus_or_cards_are_refused(tmp_path):
     extension = fits.ImageHDU().header.tostring().encode()
-    many = save(tmp_path / "a.fits", PLAIN + extension * fits_file.MAX_HDUS)
+    many = save(tmp_path / "a.fits", PLAIN + extension * structure.MAX_HDUS)
     assert "limit of 2,000 HDUs" in cause_of(many)
-    endless = gzip.compress(PLAIN[:80] + b" " * 80 * (fits_file.MAX_CARDS + 100), 1)
+    endless = gzip.compress(PLAIN[:80] + b" " * 80 * (structure.MAX_CARDS + 100), 1)
     assert "no END within the limit" in cause_of(save(tmp_path / "b.fits", endless))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from fits_samples import SKY, TAN, cause_of, hdu, tile_of, tiles_of, write, write_extensions
 from skytree.config import Length, load_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 from skytree.io.discover import find_tiles
 from skytree.io.tile import FailedTile, Tile
 

@@ -23,12 +23,12 @@ from fits_samples import (
     write,
     write_extensions,
 )
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 from skytree.io import source as source_module
-from skytree.io import unpack
+from skytree.io.fits import unpack
 from skytree.io.source import discard_unpacked, open_tile, read_cube
 from skytree.io.zeros import BLANK_RUN, BLANK_RUN_AT_EDGE, in_long_runs
-from skytree.pixels import Window
 
 ROWS, COLUMNS = np.indices(SHAPE)
 INTEGER_TYPES = ["u1", "i1", "i2", "u2", "i4", "u4", "i8", "u8"]

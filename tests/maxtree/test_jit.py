@@ -62,6 +62,18 @@ def test_compiled_code_is_dropped_when_a_constant_that_it_imports_changes(tmp_pa
         assert int(subprocess.check_output(command, cwd=tmp_path)) == value
 
 
+def test_compiled_code_is_dropped_when_a_callee_in_another_folder_changes(tmp_path):
+    package = tmp_path / "package"
+    for folder in (package, package / "one", package / "other"):
+        folder.mkdir()
+        (folder / "__init__.py").touch()
+    (package / "one/main.py").write_text(MAIN.replace("callee", "package.other.callee"))
+    for value in (1, 2):
+        (package / "other/callee.py").write_text(CALLEE.format(value))
+        command = [sys.executable, "-B", "-m", "package.one.main"]
+        assert int(subprocess.check_output(command, cwd=tmp_path).split()[-1]) == value
+
+
 @pytest.mark.parametrize("decorator", [inline, kernel])
 def test_a_callee_rounds_alike_whoever_calls_it_first(decorator, monkeypatch, tmp_path):
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))

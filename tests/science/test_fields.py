@@ -10,9 +10,9 @@ from astropy.table import Table
 
 from sky_samples import Observation, as_pixels
 from skytree.config import load_config
+from skytree.core.pixels import Window
 from skytree.io.discover import find_tiles
 from skytree.io.source import open_tile
-from skytree.pixels import Window
 
 ROOT = Path(__file__).parents[2]
 YARDSTICK, REAL = ROOT / "benchmarks/yardstick", ROOT.parent / "shared/real"

@@ -18,10 +18,11 @@ from emulator import fake_cupy
 from maxtree_gpu import cuda, placement
 from skytree import demo, science
 from skytree.config import CHECK_IMAGES, load_config
+from skytree.core.pixels import Pixels, Window
 from skytree.flags import Flag
-from skytree.pixels import Pixels, Window
-from skytree.science import background
-from skytree.survey import devices, folder
+from skytree.science.image import background
+from skytree.survey import folder
+from skytree.survey.cluster import devices
 
 OVERLAP_DEC = 2.2, 30 * demo.ARCSEC_PER_PIXEL / 3600  # middle and half width of a shared strip
 

@@ -11,7 +11,7 @@ from astropy.nddata import Cutout2D
 import skytree
 from skytree import demo
 from skytree.config import CHECK_IMAGES
-from skytree.pixels import Window
+from skytree.core.pixels import Window
 from skytree.view import branches, charts
 
 

@@ -11,7 +11,7 @@ from astropy.io import fits
 
 import skytree
 from skytree import demo
-from skytree.io.catalog_sample import sample_rows
+from skytree.io.tables.catalog_sample import sample_rows
 from skytree.view import report
 from skytree.view.outliers import find_outliers
 

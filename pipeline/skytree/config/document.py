@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from skytree.config.text import quoted, read_text
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 MAX_CONFIG_BYTES = 4 << 20
 MAX_VALUES = 500_000  # with every alias written out

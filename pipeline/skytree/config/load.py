@@ -17,7 +17,7 @@ from skytree.config.schema import SECTIONS, SUM, Config, ImageSettings
 from skytree.config.text import nearest, quoted
 from skytree.config.tile_list import is_tile_list, read_tile_list
 from skytree.config.values import NONE, PATH, Kind, Length
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 PathLike = str | os.PathLike[str]
 Source = Config | Mapping[str, Any] | PathLike | Sequence[PathLike]

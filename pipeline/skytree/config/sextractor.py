@@ -11,7 +11,7 @@ from typing import Any
 
 from skytree.config.document import MAX_CONFIG_BYTES
 from skytree.config.text import quoted, read_text
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 WEIGHT_TYPES = {"MAP_WEIGHT": "weight", "MAP_VAR": "variance", "MAP_RMS": "rms"}
 CHECK_IMAGES = {

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 DELIMITERS = "\t;,| "  # the first that the headings hold
 LONGEST_HEADER = 100_000

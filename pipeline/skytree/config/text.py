@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 LONGEST_QUOTE = 60
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.

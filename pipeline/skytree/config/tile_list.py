@@ -11,7 +11,7 @@ from skytree.config.document import Node
 from skytree.config.schema import ImageSettings
 from skytree.config.table import TextTable, column_key, parse_table
 from skytree.config.text import nearest, quoted, read_text
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 KEYS = [key.name for key in fields(ImageSettings)]
 MAX_LIST_BYTES = 16 << 20

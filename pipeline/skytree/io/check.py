@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from skytree.config import Config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 from skytree.io.discover import find_tiles
-from skytree.io.plane import Plane
-from skytree.io.positions import read_positions
+from skytree.io.fits.plane import Plane
 from skytree.io.psf import read_psf
+from skytree.io.tables.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
 
 CONSEQUENCES = {

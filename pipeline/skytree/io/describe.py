@@ -13,17 +13,17 @@ from typing import Any
 from skytree.config import ImageSettings
 from skytree.config.text import read_text
 from skytree.config.values import NONE
-from skytree.errors import SkytreeError
-from skytree.io import keywords, roles
-from skytree.io.fits_file import FitsFile, Hdu
-from skytree.io.header import Header
-from skytree.io.layout import Layout, listed
-from skytree.io.masks import mask_rule
-from skytree.io.plane import Plane
-from skytree.io.spectral import read_spectral_axis
+from skytree.core.errors import SkytreeError
+from skytree.io.archives import keywords, roles
+from skytree.io.archives.layout import Layout, listed
+from skytree.io.archives.masks import mask_rule
+from skytree.io.fits.header import Header
+from skytree.io.fits.plane import Plane
+from skytree.io.fits.structure import FitsFile, Hdu
 from skytree.io.tile import Tile
-from skytree.io.wcs import read_wcs
-from skytree.io.wcs_cards import SIP, WCS_KEYWORD, NoWcs
+from skytree.io.wcs.cards import SIP, WCS_KEYWORD, NoWcs
+from skytree.io.wcs.celestial import read_wcs
+from skytree.io.wcs.spectral import read_spectral_axis
 
 MAX_HEAD_BYTES = 16 << 20
 CONFIG = "config"

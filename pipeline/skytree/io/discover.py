@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from skytree.config import Config, ImageSettings
-from skytree.errors import SkytreeError
-from skytree.io import patterns, roles
+from skytree.core.errors import SkytreeError
+from skytree.io import patterns
+from skytree.io.archives import roles
 from skytree.io.describe import ImageFile, Request
 from skytree.io.tile import FailedTile, Tile
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from skytree.config import load_config
 from skytree.config.sextractor import CarriedOver, carry_over
 from skytree.config.template import comment, commented_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 from skytree.io.discover import find_tiles
-from skytree.io.fits_file import scan
+from skytree.io.fits.structure import scan
 from skytree.io.tile import FailedTile, Tile
 
 PLACEHOLDER = "data/*.fits"

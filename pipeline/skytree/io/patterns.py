@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skytree.config.text import system_name
-from skytree.errors import SkytreeError
-from skytree.io.roles import stem
+from skytree.core.errors import SkytreeError
+from skytree.io.archives.roles import stem
 
 WILDCARD = re.compile(r"(\$tile|\$\{tile\}|\*\*/|\*+|\?|\[[^]/]+\])")
 TILE_MARKS = ("$tile", "${tile}")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from skytree.errors import SkytreeError
-from skytree.io.fits_file import scan
-from skytree.io.plane import Plane
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
+from skytree.io.fits.plane import Plane
+from skytree.io.fits.structure import scan
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
-from skytree.pixels import Window
 
 MAX_PSF_SIDE = 1025
 MIN_PSF_SIDE = 3

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from skytree.config.text import os_cause
-from skytree.errors import SkytreeError
-from skytree.io import unpack
-from skytree.io.plane import Plane
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.io.fits import unpack
+from skytree.io.fits.plane import Plane
 from skytree.io.tile import Tile
 from skytree.io.zeros import BLANK_RUN, in_long_runs, zeros_are_counts
-from skytree.pixels import Pixels, PixelSource, Window
 
 SAMPLE_ROWS = 32
 MOSTLY_MASKED = 0.9

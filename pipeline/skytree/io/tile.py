@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
     from skytree.config import Length
-    from skytree.io.masks import MaskRule
-    from skytree.io.plane import Plane
-    from skytree.io.spectral import SpectralAxis
-    from skytree.io.wcs import SkyWcs
+    from skytree.io.archives.masks import MaskRule
+    from skytree.io.fits.plane import Plane
+    from skytree.io.wcs.celestial import SkyWcs
+    from skytree.io.wcs.spectral import SpectralAxis
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,8 @@
 """Arrays in, arrays out: sky, PSF, detection, deblending, measurement and classes."""
 
-from .calibration import Calibration, calibrate
-from .classes import classify
-from .declarations import COLUMNS, FLUXES
-from .extraction import Extraction, extract
-from .forced import photometer
+from skytree.science.calibration import Calibration, calibrate
+from skytree.science.fit.extraction import Extraction, extract
+from skytree.science.fit.forced import photometer
+from skytree.science.objects.classes import classify
 
-__all__ = [
-    "COLUMNS",
-    "FLUXES",
-    "Calibration",
-    "Extraction",
-    "calibrate",
-    "classify",
-    "extract",
-    "photometer",
-]
+__all__ = ["Calibration", "Extraction", "calibrate", "classify", "extract", "photometer"]

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..pixels import PixelSource, Window
-from .background import Background, measure_background
-from .deblend import find_sources
-from .frame import Detector, Frame, prepare
-from .knots import Field, survey_field
-from .mesh import Mesh
-from .model import EXTENDED
-from .noise import measure_leftover, measure_scales, rough_noise, sky_offset
-from .psf import Psf, psf_of_width
-from .saturation import patched_level
-from .scene import Scene
-from .significance import MAX_CELL, Scale, scales_for
-from .stars import DEFAULT_FWHM, measure_psf, psf_of_image
+from skytree.core.pixels import PixelSource, Window
+from skytree.science.detect.noise import measure_leftover, measure_scales, rough_noise, sky_offset
+from skytree.science.detect.significance import MAX_CELL, Scale, scales_for
+from skytree.science.fit.deblend import find_sources
+from skytree.science.fit.family.knots import Field, survey_field
+from skytree.science.fit.model import EXTENDED
+from skytree.science.fit.scene import Scene
+from skytree.science.image.background import Background, measure_background
+from skytree.science.image.frame import Detector, Frame, prepare
+from skytree.science.image.mesh import Mesh
+from skytree.science.image.saturation import patched_level
+from skytree.science.psf.profile import Psf, psf_of_width
+from skytree.science.psf.stars import DEFAULT_FWHM, measure_psf, psf_of_image
 
 STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows searched for stars
 NOISE_WINDOW, NOISE_WINDOWS = 384, 4

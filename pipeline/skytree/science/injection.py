@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..pixels import Pixels, Window
-from .calibration import Calibration
-from .classes import classify
-from .extraction import extract
-from .forced import shaped_models
-from .measure import Columns
-from .model import FLUX, X, Y, draw_all
+from skytree.core.pixels import Pixels, Window
+from skytree.science.calibration import Calibration
+from skytree.science.fit.extraction import extract
+from skytree.science.fit.forced import shaped_models
+from skytree.science.fit.measure.measure import Columns
+from skytree.science.fit.model import FLUX, X, Y, draw_all
+from skytree.science.objects.classes import classify
 
 SPACING = 12.0  # between added sources, in their own widths, so that they do not crowd each other
 JITTER = 0.3  # of the spacing, either way

@@ -1,1 +1,1 @@
-"""Tiles, chunks, Dask, resuming and merging. The only code that knows Dask."""
+"""Running a survey: tiles, chunks, workers, resuming and merging."""

@@ -7,27 +7,23 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from astropy.table import Table
 
 from skytree import science
-from skytree.config import Config, load_config
+from skytree.config import Config
 from skytree.config.text import os_cause
-from skytree.errors import SkytreeError
-from skytree.io import csv_text
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import PixelSource, Window
 from skytree.io.discover import find_tiles
-from skytree.io.owned import OwnedFolder
+from skytree.io.tables import csv_text
 from skytree.io.tile import FailedTile, Tile
-from skytree.pixels import PixelSource, Window
+from skytree.io.write.owned import OwnedFolder
 from skytree.science.injection import trials
-from skytree.survey import images
-from skytree.survey.devices import backend_for
+from skytree.survey.cluster.devices import backend_for
 from skytree.survey.job import Job, cores_of
-
-if TYPE_CHECKING:
-    from skytree.config.load import Overrides, Source
+from skytree.survey.tile import images
 
 FILE_NAME = "injection.csv"
 FROM_DEPTH = np.arange(-4, 1.1, 0.5)  # the default magnitudes, about that of a 5-sigma star
@@ -46,25 +42,15 @@ MEANINGS = {
 }
 
 
-def inject(
-    config: Source,
-    overrides: Overrides = (),
-    *,
-    tile: str | None = None,
-    magnitudes: Sequence[float] | None = None,
-    count: int = 200,
-    r50: float = 0.0,
-    seed: int = 0,
+def recover(
+    survey: Config,
+    tile: str | None,
+    magnitudes: Sequence[float] | None,
+    count: int,
+    r50: float,
+    seed: int,
 ) -> Table:
-    """Add sources to a tile, in memory, and return completeness and flux bias against magnitude.
-
-    config, overrides: as for `skytree.run`. Nothing is written, and no earlier run is needed.
-    tile: a tile's name; by default the first.
-    magnitudes: by default, half-magnitude steps across the tile's depth.
-    count: sources at each magnitude.
-    r50: half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
-    """
-    survey = load_config(config, overrides)
+    """Add sources to a tile and find them again. `skytree.inject` describes the arguments."""
     _check(survey, magnitudes, count, r50, seed)
     chosen, device = _choose(survey, tile), backend_for(survey.compute.device)
     with tempfile.TemporaryDirectory(prefix="skytree-") as scratch:
@@ -91,7 +77,7 @@ def inject(
 
 
 def describe(table: Table) -> str:
-    """The result of `inject` as text."""
+    """The result of `recover` as text."""
     r50, notes = table.meta["r50"], []
     kind = f"Discs of half-light radius {r50:g} pixels" if r50 else "Stars"
     if table.meta["zeropoint"] is None:
@@ -101,7 +87,7 @@ def describe(table: Table) -> str:
 
 
 def save(table: Table, directory: Path) -> Path:
-    """Write the result of `inject` into a folder, and return the file's path."""
+    """Write the result of `recover` into a folder, and return the file's path."""
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with OwnedFolder(directory).writing(FILE_NAME) as path, path.open("wb") as file:

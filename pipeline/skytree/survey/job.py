@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import skytree
 from skytree.config import Config
-from skytree.io import ldac
+from skytree.core.pixels import Window
 from skytree.io.tile import Tile
-from skytree.pixels import Window
+from skytree.io.write import ldac
 
 if TYPE_CHECKING:
     from maxtree_gpu.backend import Device

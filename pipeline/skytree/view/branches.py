@@ -13,10 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 import maxtree_gpu
-from skytree.columns import Rows
-from skytree.outlines import COLOURS, NOT_PRIMARY, kinds
-from skytree.pixels import Window
-from skytree.science.detect import FLOOR, MIN_CONTRAST
+from skytree.catalog.columns import Rows
+from skytree.catalog.outlines import COLOURS, NOT_PRIMARY, kinds
+from skytree.core.pixels import Window
+from skytree.science.detect.peaks import FLOOR, MIN_CONTRAST
 from skytree.view import drawing
 from skytree.view.charts import ALERT, INK
 
@@ -26,7 +26,7 @@ TOO_LOW = "dropped: below the threshold"
 TOO_SHALLOW = "dropped: too near its saddle"
 UNFITTED = "dropped by the fit"
 OUTSIDE = "peaks outside the picture"
-LATER = "found on a later look"
+LATER = "found in a later iteration"
 VERDICT_COLOURS = {
     **{f"kept: {kind}": colour for kind, colour in COLOURS.items() if kind != NOT_PRIMARY},
     f"kept, but {NOT_PRIMARY}": COLOURS[NOT_PRIMARY],

@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from skytree.columns import Rows
-from skytree.flags import Flag
-from skytree.outlines import COLOURS
+from skytree.catalog.columns import Rows
+from skytree.catalog.flags import Flag
+from skytree.catalog.outlines import COLOURS
 
 CLASSES = ("galaxy", "unknown", "star")  # in the order of drawing
 INK, ALERT = "#44505c", "#d1342f"

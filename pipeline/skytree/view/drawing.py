@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.lines import Line2D
 
-from skytree.columns import Rows
-from skytree.outlines import COLOURS, ellipses, kinds
-from skytree.pixels import Window
+from skytree.catalog.columns import Rows
+from skytree.catalog.outlines import COLOURS, ellipses, kinds
+from skytree.core.pixels import Window
 from skytree.view.charts import Chart
 from skytree.view.stretch import stretched
 

@@ -5,32 +5,33 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
 
 from skytree.config import CHECK_IMAGES, load_config
-from skytree.errors import SkytreeError
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 from skytree.io.discover import find_tiles
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
-from skytree.pixels import Window
-from skytree.survey.folder import tile_folder
-
-if TYPE_CHECKING:
-    from skytree.survey.finished import Run
+from skytree.view.results import Results
 
 IMAGE = "image"
 
 
 class Images:
-    """Reads windows of a run's tiles, which may reach beyond their edges."""
+    """Reads windows of a run's tiles, which may reach beyond their edges.
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    folder_of: gives the folder of a tile's check images, from its name.
+    """
+
+    def __init__(self, run: Results, folder_of: Callable[[str], Path]) -> None:
+        self._run, self._folder_of = run, folder_of
 
     def name_of(self, tile: str | None) -> str:
         """The name of a finished tile; of the first, for None."""
@@ -84,7 +85,7 @@ class Images:
         return values.astype(values.dtype.newbyteorder("="))
 
     def _path(self, tile: str, kind: str) -> Path:
-        return tile_folder(self._run.directory, tile) / f"{kind}.fits"
+        return self._folder_of(tile) / f"{kind}.fits"
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, int]]:

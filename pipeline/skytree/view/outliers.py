@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skytree.columns import Rows
+from skytree.catalog.columns import Rows
 
 FEWEST_TILES = 5  # that say what is usual
 SIGMAS = 4.0

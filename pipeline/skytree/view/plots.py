@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import pyplot as plt
 
-from skytree.errors import SkytreeError
-from skytree.flags import Flag
-from skytree.pixels import Window
+from skytree.catalog.flags import Flag
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 from skytree.view import charts, drawing
 from skytree.view.images import IMAGE, Images
+from skytree.view.results import Results
 from skytree.view.windows import slid_inside, window_on
 
 if TYPE_CHECKING:
     from astropy.table import Row, Table
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, FigureBase
-
-    from skytree.survey.finished import Run
 
 Range = tuple[int, int] | None
 
@@ -63,7 +62,7 @@ class Plots:
     x, y: a range of its pixels, the upper end left out; by default the middle 2048.
     """
 
-    def __init__(self, run: Run, images: Images) -> None:
+    def __init__(self, run: Results, images: Images) -> None:
         self._run, self._images = run, images
 
     def image(

@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from skytree.columns import TILE_COLUMNS, Rows
-from skytree.errors import SkytreeError
-from skytree.io.catalog_sample import sample_rows
-from skytree.io.rows import read_rows
+from skytree.catalog.columns import Rows
+from skytree.catalog.outlines import COLOURS
+from skytree.catalog.tiles import TILE_COLUMNS
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 from skytree.io.source import open_tile
+from skytree.io.tables.catalog_sample import sample_rows
+from skytree.io.tables.rows import read_rows
 from skytree.io.tile import Tile
-from skytree.outlines import COLOURS
-from skytree.pixels import Window
 from skytree.view import charts, svg
 from skytree.view.outliers import FEWEST_TILES, Outlier, depth_column, find_outliers, width_column
 from skytree.view.windows import slid_inside, window_on

@@ -12,9 +12,9 @@ from html import escape
 import numpy as np
 from PIL import Image
 
-from skytree.columns import Rows
-from skytree.outlines import COLOURS, ellipses, kinds
-from skytree.pixels import Window
+from skytree.catalog.columns import Rows
+from skytree.catalog.outlines import COLOURS, ellipses, kinds
+from skytree.core.pixels import Window
 from skytree.view.charts import Chart, Series
 from skytree.view.stretch import stretched
 

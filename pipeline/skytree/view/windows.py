@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from skytree.errors import SkytreeError
-from skytree.pixels import Window
+from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 
 
 def window_on(source: Mapping[str, Any], size: int) -> Window:

@@ -1,0 +1,1 @@
+"""Each column and flag, declared once with its unit and meaning."""

@@ -1,0 +1,1 @@
+"""Windows, pixels and errors: what every other layer shares."""

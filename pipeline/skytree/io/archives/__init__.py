@@ -1,0 +1,1 @@
+"""Observatories' conventions for keywords, masks and extensions."""

@@ -1,0 +1,1 @@
+"""A FITS file's HDUs, headers and stored pixels."""

@@ -1,0 +1,1 @@
+"""Tables in and out: catalogs, a tile's rows, and the user's positions."""

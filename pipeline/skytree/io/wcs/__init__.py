@@ -1,0 +1,1 @@
+"""World coordinates: celestial and spectral."""

@@ -1,0 +1,1 @@
+"""Significance images, their thresholds, and the peaks of their trees."""

@@ -1,0 +1,1 @@
+"""Models of the sources, fitted and subtracted in turn."""

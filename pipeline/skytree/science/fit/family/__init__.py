@@ -1,0 +1,1 @@
+"""Which fitted sources are parts of others."""

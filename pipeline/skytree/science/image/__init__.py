@@ -1,0 +1,1 @@
+"""Sky and noise maps, saturation, and pixels made ready for detection."""

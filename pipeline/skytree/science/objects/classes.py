@@ -1,0 +1,209 @@
+"""Stars and galaxies, as two populations fitted to a tile's own sources.
+
+A star's spread is zero but for noise, the PSF's error and unseen companions. A galaxy's true size
+is log-normal, about a mean that grows with its brightness. The share of stars varies smoothly with
+brightness. All of that is fitted by maximum likelihood, and `p_star` follows from Bayes's rule.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+
+from maxtree_gpu.jit import kernel
+from skytree.catalog.flags import Flag
+from skytree.science.calibration import Calibration
+from skytree.science.fit.measure.measure import Columns
+
+SIZES = np.linspace(-5, 3, 33)  # of galaxies: the log of the area, relative to some PSF areas
+SPREADS = 5.5 * expit(SIZES)  # a spread grows with the area, and then levels off
+BRIGHTNESS = np.linspace(-1.6, 3, 24)  # bins of the log of the signal-to-noise ratio over 20
+MAX_FITTED = 16_000
+SCRAMBLE = np.uint64(0x9E37_79B9_7F4A_7C15)  # 2⁶⁴ over the golden ratio
+PSF_ERROR, GIVEN_PSF_ERROR = 0.03, 0.1  # in spread, if the PSF was measured here, and if not
+# Each of these is a straight line in the brightness, a level and a slope: the log odds of a star,
+# and the mean and log width of the galaxies' sizes. Last, the log odds that a star has a companion.
+# The priors serve small tiles.
+PRIOR = np.array([-0.7, 0.4, -1.0, 0.3, -0.2, 0.0, -3.5])
+PRIOR_WIDTH = np.array([1.5, 0.5, 0.6, 0.2, 0.25, 0.1, 0.7])
+# In prior widths. Galaxies are kept large, or in a star field they would stand for the stars' tail.
+BOUNDS = [(-6, 6), (-2, 4), (-1.5, 5), (-1.5, 4), (-4, 1.5), (-2, 2), (-3, 4)]
+COMPANION_SPREAD = 0.2
+LOCUS_ERRORS = (0, 0.04, 0.06, 0.1, 0.18, 0.35, 0.7, np.inf)
+LOCUS_REACH, MIN_LOCUS_STARS = 0.5, 12
+MAX_BRANCH_SHARE = 0.5
+BLEND_DOUBT = 0.3
+CROWD_DOUBT = 3.0  # in a cluster's heart, a spread is mostly that of unseen neighbours
+DIFFUSE_SIGMAS = 5.0
+UNDECIDED = 0.3, 0.7
+SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
+
+
+def _likelihoods(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each source's spread if it is a lone star, and if its true spread is each of `SPREADS`."""
+    spread = np.clip(spread, -2 * error, SPREADS[-1])
+    widths = np.hypot(error[:, None], 0.12 * SPREADS)  # so that the grid leaves no gaps
+    galaxy = np.exp(-0.5 * ((spread[:, None] - SPREADS) / widths) ** 2) / widths
+    # Student's t with 20 degrees of freedom, as a PSF's errors have outliers.
+    star = 0.99 * (1 + (spread / error) ** 2 / 20) ** -10.5 / error
+    return star, galaxy + 1e-12
+
+
+def _brightness_bins(snr: np.ndarray) -> np.ndarray:
+    place = np.interp(np.log(np.fmax(snr, 1) / 20), BRIGHTNESS, np.arange(len(BRIGHTNESS)))
+    return place.round().astype(int)
+
+
+@kernel(fastmath=True)
+def _over_sizes(galaxy: np.ndarray, sizes: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Each source's likelihoods, averaged over the sizes that galaxies of its brightness have."""
+    mean = np.empty(len(bins))
+    for i in range(len(bins)):
+        total, shares = 0.0, sizes[bins[i]]
+        for k in range(len(shares)):
+            total += galaxy[i, k] * shares[k]
+        mean[i] = total
+    return mean
+
+
+def _shares(
+    parameters: np.ndarray,
+    star: np.ndarray,
+    paired: np.ndarray,
+    galaxy: np.ndarray,
+    bins: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each source's data and its being a star; and its being a galaxy."""
+    log_odds, mean, log_width = (parameters[k] + parameters[k + 1] * BRIGHTNESS for k in (0, 2, 4))
+    star_share, companions = expit(log_odds)[bins], parameters[-1]
+    pulls = (SIZES - mean[:, None]) / np.exp(log_width)[:, None]
+    sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
+    as_star = star + expit(companions) * (paired - star)
+    return star_share * as_star, (1 - star_share) * _over_sizes(galaxy, sizes, bins)
+
+
+def star_probability(
+    spread: np.ndarray, error: np.ndarray, snr: np.ndarray, key: np.ndarray
+) -> np.ndarray:
+    """`p_star` of sources that are a fair sample of their own populations."""
+    star, galaxy = _likelihoods(spread, error)
+    companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
+    evidence = star, galaxy @ (companions / companions.sum()), galaxy, _brightness_bins(snr)
+    # By key rather than by place in the list, so that one source more or less swaps no others.
+    chosen = np.argsort(key.astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]
+    sample = [part[chosen] for part in evidence]
+
+    def cost(pulls: np.ndarray) -> float:
+        as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)
+        return (pulls @ pulls / 2 - np.log(as_star + as_galaxy).sum()) / (len(as_star) + 1)
+
+    pulls = minimize(cost, np.zeros(len(PRIOR)), bounds=BOUNDS, options={"gtol": 2e-4}).x
+    as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *evidence)
+    return as_star / (as_star + as_galaxy)
+
+
+def _mode(values: np.ndarray) -> float:
+    """The half-sample mode (Bickel and Frühwirth 2006), stopped while it is still an average."""
+    values = np.sort(values)
+    for _ in range(2):
+        half = (len(values) + 1) // 2
+        start = np.argmin(values[half - 1 :] - values[: len(values) - half + 1])
+        values = values[start : start + half]
+    return float(values.mean())
+
+
+def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spreads from the locus of the stars of like brightness, and errors that fit its width.
+
+    A real PSF is never quite its model, least of all for bright stars. Only stars lie below the
+    locus, so that side gives its true width.
+    """
+    levels, centres, stretches = [], [0.0], []
+    for low, high in pairwise(LOCUS_ERRORS):
+        near = (error >= low) & (error < high) & (abs(spread) < LOCUS_REACH + 4 * error)
+        if near.sum() >= MIN_LOCUS_STARS:
+            centres.append(_mode(spread[near]) if low < LOCUS_REACH / 6 else centres[-1] / 2)
+            pulls = (centres[-1] - spread[near]) / error[near]
+            width = np.quantile(np.append(pulls[pulls > 0], [0.5, 1.0, 1.5]), 0.68)
+            levels.append(np.log(np.median(error[near])))
+            stretches.append(max(width, 1.0))
+    if not levels:
+        return spread, error
+    centre, stretch = (np.interp(np.log(error), levels, v) for v in (centres[1:], stretches))
+    return spread - centre, error * stretch
+
+
+def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The spread, blended with the same size as told by the area of the source's branch.
+
+    The two share most of their noise. The blend is the one that scatters least about zero for
+    the sources that look like stars, so the tile itself says how far the branch is to be trusted.
+    """
+    area = np.log(columns["area_ratio"])
+    small = np.isfinite(area + error) & (spread < 1.5) & (columns["blendedness"] < 0.1)
+    if small.sum() < 50:
+        return spread
+    weight = 1 / np.hypot(error[small], 0.1)
+    slope, zero = np.polyfit(spread[small], area[small], 1, w=weight)
+    if not slope > 0:
+        return spread
+    difference = np.where(small, np.clip((area - zero) / slope - spread, -2 * error, 2 * error), 0)
+    stars = small & (abs(spread + difference / 2) < 2.5 * error)
+    pull, step = spread[stars] / error[stars], difference[stars] / error[stars]
+    return spread + np.clip(-(pull @ step) / (step @ step + 1), 0, MAX_BRANCH_SHARE) * difference
+
+
+def _plainly_diffuse(columns: Columns) -> np.ndarray:
+    """Sources whose middles are too faint to give a spread, but which no point can explain."""
+    as_point = columns["flux_psf"] / columns["fluxerr_psf"]
+    diffuse = columns["flags"] & Flag.DIFFUSE > 0
+    return diffuse & (columns["snr"] ** 2 - as_point**2 > DIFFUSE_SIGMAS**2)
+
+
+def classify(columns: Columns, calibration: Calibration) -> Columns:
+    """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total."""
+    flags, primary, psf = columns["flags"].copy(), columns["is_primary"].copy(), calibration.psf
+    p_star = np.full(len(flags), np.nan)
+    if psf.trusted:
+        error = np.where(columns["flux_psf"] > 0, columns["spread_error"], np.nan)
+        # A neighbour's model takes up some of a source's wings, or leaves it some of its own.
+        error = error * (1 + BLEND_DOUBT * np.nan_to_num(columns["blendedness"]))
+        error = np.hypot(error, PSF_ERROR if psf.stars else GIVEN_PSF_ERROR)
+        spread, error = _against_stars(columns["spread"], error)
+        spread = _with_branches(columns, spread, error)
+        error[columns["point_only"]] *= CROWD_DOUBT
+        known = np.isfinite(spread + error)
+        evidence = spread, error, columns["snr"], columns["key"]
+        p_star[known] = star_probability(*(column[known] for column in evidence))
+        p_star[_plainly_diffuse(columns)] = 0
+        sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)
+        sharp &= (
+            ~columns["point_only"]
+            & (columns["blendedness"] < 0.5)
+            & ~np.isin(columns["key"], columns["parent_key"])
+        )
+        flags[sharp] |= Flag.COSMIC_RAY
+        primary &= ~sharp
+    else:
+        flags |= Flag.NO_STARS
+    p_star[columns["saturated_core"]] = 1
+
+    kinds = np.select(
+        [p_star <= UNDECIDED[0], p_star >= UNDECIDED[1]], ["galaxy", "star"], "unknown"
+    )
+    as_point = (p_star > 0.5) & ~np.isin(columns["key"], columns["parent_key"])
+    totals = {
+        f"{prefix}_total": np.where(as_point, columns[f"{prefix}_psf"], columns[f"{prefix}_total"])
+        for prefix in ("flux", "fluxerr")
+    }
+    # Where the class is in doubt, so is the choice between the two fluxes.
+    doubt = np.nan_to_num(
+        np.sqrt(p_star * (1 - p_star)) * (columns["flux_total"] - columns["flux_psf"])
+    )
+    totals["fluxerr_total"] = np.hypot(totals["fluxerr_total"], doubt)
+    return (
+        columns | totals | {"flags": flags, "is_primary": primary, "p_star": p_star, "class": kinds}
+    )

@@ -1,0 +1,1 @@
+"""A tile's stars, and the PSF that they give."""

@@ -1,0 +1,147 @@
+"""The PSF: one radial profile, a sum of Gaussians, whose width and shape drift over the tile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from skytree.science.fit.model import (
+    FWHM_PER_SIGMA,
+    LOG_INDEX,
+    MODEL_SIZE,
+    PSF_XX,
+    PSF_XY,
+    PSF_YY,
+    Optics,
+    X,
+    Y,
+)
+from skytree.science.fit.profiles import VARIANCES, sersic_weights
+from skytree.science.fit.solver import TYPICAL_LOG_INDEX
+
+# Radii and variances here are in units of the Gaussian that best fits the PSF's core.
+PROFILE_REACH = 22.0
+FIRST_VARIANCES = np.array([0.55, 1.3, 3.6, 11.0, 42.0])
+FIRST_SHARES = np.array([0.25, 0.45, 0.22, 0.06, 0.02])
+# Where stars say nothing of the wings, a Moffat profile of index 3 stands in, loosely.
+MOFFAT_INDEX, MOFFAT_SCALE, MOFFAT_PEAK, PRIOR_LOOSENESS = 3.0, 4.6, 1.09, 3.0
+FAINTEST_RING, ENCLOSED_ERROR = 0.002, 0.01  # of the core's peak, and of its flux
+
+
+def position_terms(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """The six terms of a quadratic over a tile."""
+    u, v = 2 * np.asarray(x, float) / shape[1] - 1, 2 * np.asarray(y, float) / shape[0] - 1
+    u, v = np.broadcast_arrays(np.clip(u, -1, 1), np.clip(v, -1, 1))
+    return np.stack([np.ones_like(u), u, v, u * u - 1 / 3, u * v, v * v - 1 / 3], axis=-1)
+
+
+@dataclass(frozen=True)
+class Psf:
+    """`drift` turns `position_terms` into the log of the core's sigma and its two ellipticities.
+
+    `stars` is how many stars it was measured on. It is `trusted` to tell stars from galaxies if
+    those were enough, or if the user gave it.
+    """
+
+    shares: np.ndarray
+    variances: np.ndarray
+    drift: np.ndarray
+    tile_shape: tuple[int, int]
+    stars: int
+    trusted: bool
+    mostly_stars: bool = False  # among the bright, isolated sources
+
+    @cached_property
+    def optics(self) -> Optics:
+        sersic = sersic_weights().astype(np.float32), VARIANCES.astype(np.float32)
+        return Optics(self.shares, self.variances, *sersic)
+
+    @cached_property
+    def _fwhm_per_sigma(self) -> float:
+        radius = np.linspace(0, 4, 400)
+        profile = radial_profile(self.shares, self.variances, radius)
+        return 2 * float(np.interp(-profile[0] / 2, -profile, radius))
+
+    @property
+    def fwhm(self) -> float:
+        """The typical width in pixels of the Gaussian that fits the core; lengths scale with it."""
+        return FWHM_PER_SIGMA * float(np.exp(self.drift[0, 0]))
+
+    def fwhm_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The true full width at half maximum, in pixels."""
+        return self._fwhm_per_sigma * np.exp(
+            position_terms(x, y, self.tile_shape) @ self.drift[:, 0]
+        )
+
+    def point_models(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Stars without flux at these pixels of the tile."""
+        log_sigma, e1, e2 = (position_terms(x, y, self.tile_shape) @ self.drift).T
+        size, mean = np.exp(2 * log_sigma), np.sqrt(1 + e1**2 + e2**2)
+        models = np.zeros((len(size), MODEL_SIZE))
+        models[:, X], models[:, Y], models[:, LOG_INDEX] = x, y, TYPICAL_LOG_INDEX
+        models[:, PSF_XX], models[:, PSF_YY] = size * (mean + e1), size * (mean - e1)
+        models[:, PSF_XY] = size * e2
+        return models
+
+
+def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * radius[:, None] ** 2 / variances) @ (shares / variances)
+
+
+def moffat(radius: Any) -> Any:
+    """The usual profile of a star, with a peak of one."""
+    return (1 + radius**2 / MOFFAT_SCALE) ** -MOFFAT_INDEX
+
+
+def fit_profile(
+    radius: np.ndarray, height: np.ndarray, error: np.ndarray, *, sky_ring: float | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares and variances that fit a profile given relative to its core Gaussian's peak.
+
+    The radii rise. `sky_ring` is the radius whose level was taken for the sky. With no data,
+    the result is the Moffat profile that stands in.
+    """
+    knots = np.append(np.linspace(0, 3, 10), np.geomspace(3.4, PROFILE_REACH, 14))
+    prior = MOFFAT_PEAK * moffat(knots)
+    looseness = (PRIOR_LOOSENESS if len(radius) else 0.02) * prior + 2e-5
+    radii = np.concatenate([radius, knots])
+    wanted, errors = np.concatenate([height, prior]), np.concatenate([error, looseness])
+    first = np.log(np.concatenate([1.4 * FIRST_SHARES, FIRST_VARIANCES]))
+    count, measured = len(FIRST_SHARES), len(radius)
+    # No sum of Gaussians has diffraction rings. It may stray by their height, not lose light.
+    rings = np.maximum(
+        height - np.minimum.accumulate(np.maximum(height, 0) + 3 * error) - 3 * error, 0
+    )
+    areas = (
+        np.gradient(radius**2 / 2) if rings.max(initial=0) > FAINTEST_RING else np.zeros(measured)
+    )
+    enclosed_error = np.hypot(np.sqrt(np.cumsum((areas * error) ** 2)), ENCLOSED_ERROR)
+    if areas.any():
+        errors[:measured] += np.maximum.accumulate(rings[::-1])[::-1]
+
+    def misfit(logs: np.ndarray) -> np.ndarray:
+        shares, variances = np.exp(logs[:count]), np.exp(logs[count:])
+        model = radial_profile(shares, variances, radii)
+        if sky_ring is not None:
+            model[: len(radius)] -= radial_profile(shares, variances, np.array([sky_ring]))
+        tether = (logs - first) / np.repeat([3.0, 0.4], count)
+        enclosed = np.cumsum(areas * (model[:measured] - height)) / enclosed_error
+        return np.concatenate([(model - wanted) / errors, enclosed, tether])
+
+    logs = least_squares(misfit, first, bounds=(first - 8, first + 3), ftol=1e-4, max_nfev=40).x
+    order = np.argsort(logs[count:])
+    shares = np.exp(logs[:count])[order]
+    return shares / shares.sum(), np.exp(logs[count:])[order]
+
+
+def psf_of_width(fwhm: float, tile_shape: tuple[int, int], *, trusted: bool) -> Psf:
+    """A round Moffat profile."""
+    nothing = np.zeros(0)
+    shares, variances = fit_profile(nothing, nothing, nothing, sky_ring=None)
+    psf = Psf(shares, variances, np.zeros((6, 3)), tile_shape, 0, trusted)
+    psf.drift[0, 0] = np.log(fwhm / psf.fwhm_at(np.zeros(1), np.zeros(1))[0])
+    return psf

@@ -1,0 +1,1 @@
+"""Where tasks run, and in what order. The only code that knows Dask."""

@@ -1,0 +1,66 @@
+"""Which GPUs there are, and what to call the device that did the work."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import socket
+import sys
+from typing import TYPE_CHECKING
+
+from skytree.core.errors import SkytreeError
+
+if TYPE_CHECKING:
+    from maxtree_gpu.backend import Backend, Device
+
+GPU_BYTES_PER_WORKER = 2 * 10**9  # a CUDA context of its own, and the trees of one chunk
+# A worker spends seconds on starting CUDA, and only over this much work does it win them back.
+GPU_PIXELS_PER_WORKER = 40_000_000
+
+
+def worthwhile(device: Device, pixels: int, workers: int) -> Device:
+    """The device for this much work: "auto" leaves a small run to the CPU."""
+    return "cpu" if device == "auto" and pixels < GPU_PIXELS_PER_WORKER * workers else device
+
+
+def gpu_slots() -> list[str]:
+    """A GPU for each worker that the cards have room for, dealt out in turn."""
+    if not (gpus := visible_gpus()):
+        return []
+    from maxtree_gpu import cuda
+
+    rooms = [max(size // GPU_BYTES_PER_WORKER, 1) for size in cuda.card_bytes()]
+    return [
+        gpu
+        for turn in range(max(rooms))
+        for gpu, room in zip(gpus, rooms, strict=True)
+        if turn < room
+    ]
+
+
+def visible_gpus() -> list[str]:
+    """This process's usable GPUs, each as `CUDA_VISIBLE_DEVICES` would name it."""
+    if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
+        return []  # without waiting for Numba to load
+    from maxtree_gpu import cuda
+
+    count = len(cuda.cards())
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(number) for number in range(count)]
+
+
+def backend_for(device: Device) -> Backend:
+    from maxtree_gpu.backend import DeviceError, resolve
+
+    try:
+        return resolve(device)
+    except DeviceError as error:
+        raise SkytreeError(f"compute.device: {error}") from None
+
+
+def device_name(device: Device) -> str:
+    """Such as "cpu on node7" or "cuda:2 on node7"."""
+    name = backend_for(device).name
+    if name != "cpu":
+        name += ":" + os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return f"{name} on {socket.gethostname()}"

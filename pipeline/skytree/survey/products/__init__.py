@@ -1,0 +1,1 @@
+"""The survey's tables, joined from its tiles'."""

@@ -1,0 +1,152 @@
+"""Chunks: the sources and check images of one piece of a tile, and how the pieces are joined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from skytree import science
+from skytree.core.pixels import PixelSource, Window
+from skytree.io.write.check_images import write_image
+from skytree.io.write.owned import replacing
+from skytree.science.calibration import MAX_SIDE
+from skytree.survey.cluster.devices import device_name
+from skytree.survey.job import Effort, Job
+from skytree.survey.tile.rows import segments_of
+
+SEGMENTATION = "segmentation"
+IN_FLUX_UNITS = ("sky", "noise", "residual", "depth")
+# Below this the halo outweighs the core, so that a smaller one would save no memory.
+SMALLEST_CORE = 128
+SHRINKING = 0.7  # of a window's side, each time that it runs out of memory
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The sources that one core owns. Its other check images wait in the scratch folder.
+
+    runs: its segmentation in reading order, as keys and how many pixels each covers.
+    image_types: the type of each waiting image.
+    """
+
+    core: Window
+    columns: dict[str, np.ndarray]
+    runs: tuple[np.ndarray, np.ndarray] | None
+    image_types: dict[str, np.dtype]
+
+
+def name_of(core: Window) -> str:
+    return f"{core.y0}-{core.y1}-{core.x0}-{core.x1}"
+
+
+def extract(
+    job: Job,
+    source: PixelSource,
+    core: Window,
+    calibration: science.Calibration,
+    effort: Effort,
+    max_side: int = MAX_SIDE,
+) -> list[Chunk]:
+    """One chunk; or its quarters, and so on down, where the device runs out of memory."""
+    window = calibration.window_around(core, max_side)
+    try:
+        return [_extract(job, source, core, window, calibration, effort)]
+    except MemoryError:  # CuPy's OutOfMemoryError is one
+        if max(core.shape) < 2 * SMALLEST_CORE:
+            raise
+    # Out here the failed attempt's arrays are free again.
+    height, width = (-(-side // 2) for side in core.shape)
+    effort.add(Effort(notes=[f"ran out of memory, so chunks were cut to {width} x {height}"]))
+    # Left to grow over large sources, a quarter's window could be as large as the last.
+    smaller = int(SHRINKING * max(window.shape))
+    return [
+        chunk
+        for quarter in core.split(height, width)
+        for chunk in extract(job, source, quarter, calibration, effort, smaller)
+    ]
+
+
+def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
+    """All the chunks' sources in order of key. They are moved, not copied, to save memory."""
+    _, order = np.unique(np.concatenate([c.columns["key"] for c in chunks]), return_index=True)
+    return {
+        name: np.concatenate([chunk.columns.pop(name) for chunk in chunks])[order]
+        for name in list(chunks[0].columns)
+    }
+
+
+def write_check_images(job: Job, chunks: Sequence[Chunk], keys: np.ndarray, folder: Path) -> None:
+    """Join the pieces of each image that the config asks for. `keys` are the tile's, sorted."""
+    tile = job.tile
+    for name in job.check_images:
+        if name == SEGMENTATION:
+            dtype = np.dtype(np.int16 if len(keys) <= np.iinfo(np.int16).max else np.int32)
+            pieces = _segmentation(chunks, keys, dtype)
+        else:
+            dtype = chunks[0].image_types[name]
+            pieces = _waiting_images(job, chunks, name)
+        header = tile.wcs.header() if tile.wcs else None
+        unit = tile.unit if name in IN_FLUX_UNITS else None
+        cards = {"EXTNAME": name.upper(), "TILE": tile.name, "BUNIT": unit or ""}
+        write_image(folder / f"{name}.fits", tile.shape, dtype, pieces, header, cards)
+
+
+def _extract(
+    job: Job,
+    source: PixelSource,
+    core: Window,
+    window: Window,
+    calibration: science.Calibration,
+    effort: Effort,
+) -> Chunk:
+    apertures = tuple(map(job.tile.in_pixels, job.config.photometry.apertures))
+    with effort.timing("read"):
+        pixels = source.read(window)
+    with effort.timing("extract"):
+        extraction = science.extract(
+            pixels, window, core, calibration, apertures=apertures, device=job.device
+        )
+    effort.add(Effort(devices=[device_name(job.device)]))
+
+    runs, image_types = None, {}
+    with effort.timing("write tile"):
+        for name in job.check_images:
+            if name == SEGMENTATION:
+                runs = extraction.segment_runs()
+                continue
+            image = _as_fits_type(extraction.check_image(name))
+            image_types[name] = image.dtype
+            with replacing(_waiting_path(job, core, name)) as path:
+                path.write_bytes(image.data)
+    return Chunk(core, dict(extraction.columns), runs, image_types)
+
+
+def _as_fits_type(image: np.ndarray) -> np.ndarray:
+    if image.dtype.kind != "f":
+        return np.ascontiguousarray(image, np.uint8 if image.itemsize == 1 else np.int32)
+    return np.ascontiguousarray(image)
+
+
+def _segmentation(
+    chunks: Sequence[Chunk], keys: np.ndarray, dtype: np.dtype
+) -> Iterator[tuple[Window, np.ndarray]]:
+    for chunk in chunks:
+        assert chunk.runs is not None
+        run_keys, lengths = chunk.runs
+        segments = segments_of(run_keys, keys).astype(dtype)
+        yield chunk.core, np.repeat(segments, lengths).reshape(chunk.core.shape)
+
+
+def _waiting_images(
+    job: Job, chunks: Sequence[Chunk], name: str
+) -> Iterator[tuple[Window, np.ndarray]]:
+    for chunk in chunks:
+        image = np.fromfile(_waiting_path(job, chunk.core, name), chunk.image_types[name])
+        yield chunk.core, image.reshape(chunk.core.shape)
+
+
+def _waiting_path(job: Job, core: Window, name: str) -> Path:
+    return job.scratch / f"{name_of(core)}.{name}"

@@ -1,0 +1,49 @@
+"""What follows detection, one band at a time: the band's own columns, and forced photometry."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skytree import science
+from skytree.survey.job import Effort, Job
+from skytree.survey.tile import bands, forced, images, rows
+from skytree.survey.tile.bands import Columns
+
+
+@dataclass(frozen=True)
+class Remeasured:
+    """One band's additions to the catalog, to the tile's summary and to the forced rows."""
+
+    columns: Columns
+    summary: dict[str, Any]
+    forced: Columns | None
+    effort: Effort
+
+
+def remeasure_band(
+    job: Job,
+    index: int,
+    known: Sequence[science.Calibration],
+    sources: Mapping[str, np.ndarray],
+) -> Remeasured:
+    """Measure the band with this index. `known` has the calibrations of the first few bands."""
+    band, effort = job.tile.bands[index], Effort()
+    with effort.timing("calibrate"):
+        calibration = known[index] if index < len(known) else images.calibrate_band(job, band)
+    if index:
+        notes = *band.notes, *rows.why_null(band), *calibration.notes
+        effort.notes.extend(f"band {band.band}: {note}" for note in notes)
+    detected = bands.targets_in(band, job.tile, sources)
+    columns, summary, forced_rows = {}, {}, None
+    if band.band:
+        with effort.timing("bands"):
+            columns = bands.band_rows(job, band, calibration, detected)
+            summary = bands.band_summary(band, calibration)
+    if job.config.photometry.positions:
+        with effort.timing("forced photometry"):
+            forced_rows = forced.forced_rows(job, band, calibration, detected)
+    return Remeasured(columns, summary, forced_rows, effort)

@@ -1,0 +1,36 @@
+"""A finished tile's folder: writing it, and telling whether an earlier run's can be kept."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from skytree.io.write.owned import OwnedFolder
+from skytree.survey.folder import FOLDER_FORMAT, TILE_RECORD
+from skytree.survey.job import Effort, Finished, Job
+
+
+def store_tile(job: Job, finished: Finished, drafts: Path) -> None:
+    """Move a tile's files into its folder. The record goes first and comes back last."""
+    record = {"format": FOLDER_FORMAT, **asdict(finished)}
+    (drafts / TILE_RECORD).write_text(json.dumps(record, indent=1))
+    names = [*finished.files, TILE_RECORD]
+    job.folder.mkdir(parents=True, exist_ok=True)
+    folder = OwnedFolder(job.folder)
+    folder.check_free(names)
+    folder.remove([TILE_RECORD, *folder.names()])
+    folder.sweep()
+    folder.adopt({name: drafts / name for name in names})
+
+
+def stored_tile(job: Job) -> Finished | None:
+    """The tile as an earlier run left it, if that is whole and is what this job would make."""
+    try:
+        record = json.loads((job.folder / TILE_RECORD).read_text())
+        if record.pop("format") != FOLDER_FORMAT or record["fingerprint"] != job.fingerprint:
+            return None
+        finished = Finished(**record | {"effort": Effort(**record["effort"])})
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return finished if OwnedFolder(job.folder).holds(finished.files) else None

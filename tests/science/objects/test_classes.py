@@ -1,0 +1,40 @@
+"""`p_star` is a probability, whatever the mix of stars and galaxies."""
+
+import numpy as np
+import pytest
+
+from sky_samples import STAR_NOISE, Observation, add_galaxy, add_stars, lattice, noise, sersic
+from skytree.science.objects import classes
+
+SHAPE = (768, 768)
+
+
+@pytest.mark.parametrize("star_share", [0.85, 0.15], ids=["star field", "galaxy field"])
+def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share):
+    rng, image, (x, y) = np.random.default_rng(0), noise(SHAPE), lattice(SHAPE, 26)
+    is_star = rng.random(len(x)) < star_share
+    flux = 6 * STAR_NOISE * rng.uniform(0.01, 1, len(x)) ** -1.0
+    add_stars(image, x[is_star], y[is_star], flux[is_star])
+    for i in np.flatnonzero(~is_star):
+        radius, tilt = 1.5 * rng.lognormal(0, 0.35), (rng.uniform(0.4, 1), rng.uniform(0, 180))
+        add_galaxy(image, x[i], y[i], sersic(1, radius, 1.3 * flux[i], *tilt), half=15)
+    found, rows = Observation(image).match(x, y, radius=2)
+    p_star, is_star = np.array(rows["p_star"]), is_star[found]
+
+    assert found.mean() > 0.9
+    gaps = np.bincount(np.digitize(p_star, [0.1, 0.3, 0.7, 0.9]), p_star - is_star)
+    assert abs(gaps).sum() / len(rows) < 0.06
+    assert is_star[rows["class"] == "star"].mean() > 0.85
+    assert is_star[rows["class"] == "galaxy"].mean() < 0.15
+    assert ((p_star > 0.5) == is_star)[rows["snr"] > 30].mean() > 0.97
+    assert (rows["class"][rows["snr"] < 10] == "unknown").any()
+
+
+def test_one_source_less_hardly_moves_the_others_when_only_a_sample_is_fitted(monkeypatch):
+    monkeypatch.setattr(classes, "MAX_FITTED", 500)
+    rng, count = np.random.default_rng(0), 2000
+    snr = 5 / rng.uniform(0.01, 1, count)
+    spread = rng.lognormal(0, 0.5, count) * (rng.random(count) < 0.8) + rng.normal(0, 5 / snr)
+    sources = spread, 5 / snr, snr, 25 * np.sort(rng.choice(10**6, count, replace=False))
+    fewer = classes.star_probability(*(column[1:] for column in sources))
+    np.testing.assert_allclose(fewer, classes.star_probability(*sources)[1:], atol=0.01)

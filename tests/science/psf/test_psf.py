@@ -1,0 +1,120 @@
+"""The PSF: measured on stars, given by the user, or honestly unknown."""
+
+import galsim
+import numpy as np
+import pytest
+
+from sky_samples import (
+    FWHM,
+    Observation,
+    add_galaxy,
+    add_stars,
+    calibrate,
+    lattice,
+    noise,
+    sersic,
+)
+from skytree.core.errors import SkytreeError
+from skytree.flags import Flag
+from skytree.science.fit.model import FLUX, draw
+
+SHAPE = (512, 512)
+X, Y = lattice(SHAPE, 64)
+FLUXES = np.random.default_rng(0).permutation(np.geomspace(500, 5e4, len(X)))
+
+
+def picture_of(psf):
+    image, model = np.zeros((81, 81), np.float32), psf.point_models(np.full(1, 40), np.full(1, 40))
+    model[0, FLUX] = 1e8
+    draw(model[0], psf.optics, 1.0, image)
+    return image / 1e8
+
+
+@pytest.mark.parametrize("fwhm", [1.9, 3.2, 7.0])
+def test_the_width_is_measured_from_the_stars(fwhm):
+    summary = calibrate(add_stars(noise(SHAPE), X, Y, FLUXES, fwhm)).summary
+    assert summary["fwhm"] == pytest.approx(fwhm, rel=0.03)
+    assert summary["psf_stars"] > len(X) / 2
+
+
+def test_a_drift_of_the_seeing_is_followed():
+    fwhm = FWHM * (1 + 0.1 * (X / 256 - 1) - 0.04 * (Y / 256 - 1))
+    seen = Observation(add_stars(noise(SHAPE), X, Y, FLUXES, fwhm))
+    np.testing.assert_allclose(seen.calibration.psf.fwhm_at(X, Y), fwhm, rtol=0.025)
+    stars = seen.at(X, Y)
+    assert (stars["class"] == "star").mean() > 0.95
+    np.testing.assert_allclose(stars["flux_psf"], FLUXES, rtol=0.05)
+
+
+@pytest.mark.parametrize("beta", [2.2, 3, 8])
+def test_the_wings_are_the_stars_own(beta):
+    psf = calibrate(add_stars(noise(SHAPE), X, Y, FLUXES, beta=beta)).psf
+    exact = add_stars(np.zeros((81, 81)), 40, 40, 1e8, beta=beta) / 1e8
+    radius = np.hypot(*np.mgrid[-40:41, -40:41])
+    for limit in (2, 4, 8, 16):
+        inside = radius <= limit
+        assert picture_of(psf)[inside].sum() == pytest.approx(exact[inside].sum(), abs=0.015)
+
+
+@pytest.fixture(scope="module")
+def starless():
+    rng, image = np.random.default_rng(1), noise(SHAPE)
+    for x, y, flux in zip(X, Y, FLUXES / 3, strict=True):
+        tilt = rng.uniform(0.3, 1), rng.uniform(0, 180)
+        add_galaxy(image, x, y, sersic(1, 3 * rng.lognormal(0, 0.4), flux, *tilt), half=30)
+    return image
+
+
+def test_a_starless_field_says_so_and_makes_no_galaxy_a_star(starless):
+    seen = Observation(starless)
+    assert any("too few stars" in note for note in seen.calibration.notes)
+    assert seen.match(X, Y, radius=2)[0].mean() > 0.95
+    assert set(seen.rows["class"]) == {"unknown"} and (seen.rows["flags"] & Flag.NO_STARS).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_barely_resolved_galaxies_are_not_taken_for_the_stars(seed):
+    rng, image = np.random.default_rng(seed), noise(SHAPE, seed)
+    for x, y in lattice(SHAPE, 26).T:
+        radius, flux = 1.5 * rng.lognormal(0, 0.35), 50 / rng.uniform(0.01, 1)
+        tilt = rng.uniform(0.4, 1), rng.uniform(0, 180)
+        add_galaxy(image, x, y, sersic(1, radius, flux, *tilt), half=15)
+    assert not calibrate(image).psf.trusted
+
+
+@pytest.mark.parametrize(
+    "given", [{"fwhm": FWHM}, {"psf_image": add_stars(np.zeros((31, 31)), 15, 15, 7e3)}]
+)
+def test_a_given_psf_tells_a_lone_star_from_the_galaxies(starless, given):
+    seen = Observation(add_stars(starless.copy(), 256.4, 255.7, 1000), **given)
+    assert not seen.calibration.notes
+    assert seen.calibration.summary["fwhm"] == pytest.approx(FWHM, rel=0.02)
+    star = seen.at(256.4, 255.7)
+    assert star["class"] == "star" and star["flux_total"] == pytest.approx(1000, rel=0.03)
+    assert (seen.match(X, Y)[1]["class"] == "galaxy").mean() > 0.9
+
+
+def test_an_elongated_psf_image_keeps_its_shape():
+    y, x = np.mgrid[-40:41, -40:41]
+    exact = (1 + ((x + y) ** 2 / 1.3 + (x - y) ** 2 * 1.3) / 20) ** -3.0
+    psf = calibrate(noise((64, 64)), psf_image=exact).psf
+    exact /= exact.sum()
+    assert abs(picture_of(psf) - exact).max() < 0.02 * exact.max()
+
+
+def test_a_psf_image_without_a_peak_is_refused():
+    with pytest.raises(SkytreeError, match=r"psf\.image"):
+        calibrate(noise((64, 64)), psf_image=np.pad([[1.0]], 7))
+
+
+def test_a_psf_with_diffraction_rings_keeps_their_light():
+    image = noise((400, 400))
+    x, y = lattice(image.shape, 50)
+    airy = galsim.Airy(lam_over_diam=2.2, obscuration=0.3, flux=3000)
+    for x0, y0 in zip(x, y, strict=True):
+        stamp = galsim.ImageD(400, 400, scale=1, xmin=0, ymin=0)
+        box = stamp[galsim.BoundsI(int(x0) - 22, int(x0) + 22, int(y0) - 22, int(y0) + 22)]
+        airy.drawImage(box, center=galsim.PositionD(x0, y0))
+        image += stamp.array
+    seen = Observation(image)
+    assert np.median(seen.at(x, y)["flux_total"]) == pytest.approx(3000, rel=0.08)
