@@ -16,9 +16,12 @@ from __future__ import annotations
 
 import importlib
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from maxtree_gpu.kernels import Kernel
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
 Reduction: TypeAlias = Literal["sum", "min", "max"]
@@ -81,6 +84,9 @@ class Backend(Protocol):
 
     def to_host(self, array: Array) -> np.ndarray:
         """A device array as a NumPy array."""
+
+    def run(self, kernel: Kernel, items: int, *args: Any) -> None:
+        """Run a kernel of `maxtree_gpu.kernels` that has this many items, on device arrays."""
 
     def convolve(self, image: Array, taps: np.ndarray) -> Array:
         """Filter a 2-D float32 image along x, then the result along y. It is 0 outside.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from maxtree_gpu.backend import Array, Backend, Compact, Reduction, to_host
 from maxtree_gpu.cpu import build, hierarchy, pixelwise
+from maxtree_gpu.kernels import Kernel
 
 __all__ = ["backend"]
 
@@ -26,6 +28,9 @@ class CpuBackend:
 
     def to_host(self, array: np.ndarray) -> np.ndarray:
         return array
+
+    def run(self, kernel: Kernel, items: int, *args: Any) -> None:
+        kernel(*args)
 
     def convolve(self, image: np.ndarray, taps: np.ndarray) -> np.ndarray:
         return pixelwise.convolve(image, taps)

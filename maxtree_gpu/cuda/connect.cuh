@@ -10,7 +10,7 @@ template <class Record>
 constexpr int INDEX_BITS = 4 * sizeof(Record);
 
 template <class Record>
-constexpr Record INDEX_MASK = (Record(1) << INDEX_BITS<Record>) - 1;
+constexpr Record INDEX_MASK = (Record(1) << INDEX_BITS<Record>)-1;
 
 template <class Record>
 __device__ inline Record pack(uint32 key, int index) {

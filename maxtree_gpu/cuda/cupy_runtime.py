@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -12,7 +13,8 @@ import numpy as np
 
 from maxtree_gpu.backend import Array, DeviceError
 from maxtree_gpu.cuda import sources
-from maxtree_gpu.cuda.runtime import Runtime, Transfer
+from maxtree_gpu.cuda.runtime import BLOCK_THREADS, Runtime, Transfer
+from maxtree_gpu.kernels import Kernel, compiler
 
 OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, and CUDA_ERROR_OUT_OF_MEMORY too
 
@@ -60,6 +62,16 @@ def _module(card: int, file: str) -> cupy.RawModule:
     return cupy.RawModule(code=sources.text(file), options=sources.OPTIONS, name_expressions=names)
 
 
+@cache
+def _shared_kernel(card: int, path: Path, name: str) -> cupy.RawKernel:
+    return _shared_module(card, path).get_function(name)
+
+
+@cache
+def _shared_module(card: int, path: Path) -> cupy.RawModule:
+    return cupy.RawModule(code=compiler.text_of(path), options=sources.OPTIONS)
+
+
 def _argument(value: Any) -> Any:
     """CuPy would pass an int as 64 bits. It passes a host array of one item by value."""
     if isinstance(value, tuple):
@@ -104,6 +116,17 @@ class CupyRuntime(Runtime):
         with _PlainErrors():
             function = _kernel(self._card, kernel)
             function((blocks,), (threads,), tuple(map(_argument, args)), shared_mem=shared_bytes)
+
+    def launch_teams(self, kernel: Kernel, blocks: int, values: list[np.ndarray]) -> None:
+        arguments = tuple(value if value.dtype.names else value[0] for value in values)
+        with _PlainErrors():
+            function = _shared_kernel(self._card, kernel.path, kernel.name)
+            function((blocks,), (BLOCK_THREADS,), arguments)
+
+    def address(self, array: Array) -> int:
+        if not isinstance(array, cupy.ndarray):
+            raise TypeError("a kernel on the card was given a host array")
+        return array.data.ptr
 
     def to_device(self, array: Array) -> Array:
         with _PlainErrors():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from maxtree_gpu.backend import Array, Compact, Hierarchy, Reduction
 from maxtree_gpu.cuda import build, nodes, pixels, stream
 from maxtree_gpu.cuda.plan import Plan
 from maxtree_gpu.cuda.runtime import Runtime
+from maxtree_gpu.kernels import Kernel
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class CudaBackend:
 
     def to_host(self, array: Array) -> np.ndarray:
         return self.runtime.to_host(array)
+
+    def run(self, kernel: Kernel, items: int, *args: Any) -> None:
+        self.runtime.run(kernel, items, *args)
 
     def convolve(self, image: Array, taps: np.ndarray) -> Array:
         return pixels.convolve(self.runtime, image, taps)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from maxtree_gpu.backend import Array
+from maxtree_gpu.kernels import LANES, Kernel
 
 # A copy under way. Calling it waits for the end and returns the destination.
 Transfer: TypeAlias = Callable[[], Array]
@@ -37,6 +38,23 @@ class Runtime(ABC):
         if count:
             blocks = -(-count // BLOCK_THREADS)
             self.launch(kernel, blocks, BLOCK_THREADS, 0, np.int64(count), *args)
+
+    def run(self, kernel: Kernel, items: int, *args: Any) -> None:
+        """Run a kernel that the host shares, with a team of threads for each of `items`."""
+        values = [
+            parameter.value(parameter.fields(arg, self.address(arg)) if parameter.kind else arg)
+            for parameter, arg in zip(kernel.parameters, args, strict=True)
+        ]
+        if items:
+            self.launch_teams(kernel, -(-items * LANES // BLOCK_THREADS), values)
+
+    @abstractmethod
+    def launch_teams(self, kernel: Kernel, blocks: int, values: list[np.ndarray]) -> None:
+        """Each value is a host array of one item: the bytes of one of the kernel's parameters."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Of a device array's first item."""
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
         return self.xp.empty(shape, dtype)

@@ -118,8 +118,8 @@ __global__ void count_edges(int64 count, const uint64* skeleton, const Key* keys
 
 // `listed[rank]` counts the edges of ranks 0 to `rank`.
 __global__ void list_edges(int64 count, const uint64* skeleton, const uint64* parent,
-                           const Neighbours* crossings, const int* listed,
-                           const int* rank_of_pixel, int* high, int* low, Grid grid) {
+                           const Neighbours* crossings, const int* listed, const int* rank_of_pixel,
+                           int* high, int* low, Grid grid) {
     const int64 rank = thread_index();
     if (rank >= count) return;
     const int pixel = index_of(skeleton[rank]);

@@ -6,26 +6,17 @@ import re
 from functools import cache
 from pathlib import Path
 
+from maxtree_gpu.kernels.compiler import text_of
+
 FOLDER = Path(__file__).parent
-OPTIONS = ("--std=c++17",)
+OPTIONS = ("--std=c++17", "--fmad=false")  # a fused multiply-add rounds unlike the host
 KEY_TYPES = {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned int"}
 
-_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _KERNEL = re.compile(r"(template <class Key>\s+)?__global__ void (?:__launch_bounds__\S+\s+)?(\w+)")
 
 
 def text(file: str) -> str:
-    """A file with its headers pasted in, once each: CuPy's cache would miss an edited header."""
-    seen: set[str] = set()
-
-    def paste(name: str) -> str:
-        if name in seen:
-            return ""
-        seen.add(name)
-        source = (FOLDER / name).read_text(encoding="utf-8")
-        return _INCLUDE.sub(lambda include: paste(include[1]), source)
-
-    return paste(file)
+    return text_of(FOLDER / file)
 
 
 @cache

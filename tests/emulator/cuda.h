@@ -8,6 +8,7 @@ extern "C" {
 unsigned emulator_thread(), emulator_block(), emulator_block_size();
 void emulator_barrier(int line);
 void emulator_atomic(void* cell, int bytes);
+const unsigned long long* emulator_exchange(unsigned members, unsigned long long value);
 }
 
 struct Index {
@@ -17,22 +18,25 @@ struct Index {
 #define threadIdx (Index{emulator_thread()})
 #define blockIdx (Index{emulator_block()})
 #define blockDim (Index{emulator_block_size()})
-#define __global__ static __attribute__((noipa))
+#define __global__ __attribute__((noipa))
+#define __CUDACC_RTC__
 #define __device__
 #define __shared__
 #define __launch_bounds__(threads)
 #define __syncthreads() emulator_barrier(__LINE__)
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
+#define __fsqrt_rn __builtin_sqrtf
+#define __int_as_float(bits) __builtin_bit_cast(float, bits)
 #define UNINTERRUPTED __attribute__((no_sanitize_thread, noipa))
 
-#define ATOMIC(name, result)                                           \
-    template <class T>                                                 \
-    UNINTERRUPTED T name(T* cell, std::type_identity_t<T> value) {     \
-        emulator_atomic(cell, sizeof(T));                              \
-        const T old = *cell;                                           \
-        *cell = result;                                                \
-        return old;                                                    \
+#define ATOMIC(name, result)                                       \
+    template <class T>                                             \
+    UNINTERRUPTED T name(T* cell, std::type_identity_t<T> value) { \
+        emulator_atomic(cell, sizeof(T));                          \
+        const T old = *cell;                                       \
+        *cell = result;                                            \
+        return old;                                                \
     }
 
 ATOMIC(atomicAdd, old + value)
@@ -46,6 +50,21 @@ UNINTERRUPTED T atomicCAS(T* cell, T expected, T value) {
     const T old = *cell;
     if (old == expected) *cell = value;
     return old;
+}
+
+template <class T>
+UNINTERRUPTED T __shfl_xor_sync(unsigned members, T value, int bit) {
+    unsigned long long bytes = 0;
+    __builtin_memcpy(&bytes, &value, sizeof(T));
+    const unsigned long long* posted = emulator_exchange(members, bytes);
+    __builtin_memcpy(&value, &posted[(emulator_thread() ^ bit) % 8], sizeof(T));
+    return value;
+}
+
+UNINTERRUPTED inline bool __any_sync(unsigned members, bool holds) {
+    const unsigned long long* posted = emulator_exchange(members, holds);
+    for (int lane = 0; lane < 8; ++lane) holds |= posted[lane];
+    return holds;
 }
 
 namespace emulator {

@@ -3,10 +3,14 @@
 Its arrays are as strict as CuPy's: they do not mix with host arrays nor turn into them, and what
 NumPy returns as a scalar stays on the device. Arithmetic and casts flush float32 denormals to zero.
 An asynchronous copy is made only when it is waited for. In all else it takes CuPy to be NumPy.
+
+`traffic` counts what a card would have been asked to do.
 """
 
 import sys
+import time
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType, SimpleNamespace
 from unittest import mock
@@ -18,6 +22,38 @@ from maxtree_gpu import cuda
 from maxtree_gpu.cuda import sources
 
 CARD, CARD_BYTES = "Emulated GPU", 8 * 10**9
+# CuPy must wait for the card to learn how large these functions' results are.
+SIZED_BY_DATA = (np.flatnonzero, np.nonzero, np.unique, np.bincount)
+FREE = ("empty", "reshape", "view", "ravel")  # these launch nothing
+
+
+@dataclass
+class Traffic:
+    """An array operation counts as one launch. `seconds` were spent standing in for the card."""
+
+    launches: int = 0
+    waits: int = 0
+    uploads: list[int] = field(default_factory=list)  # the bytes of each
+    downloads: list[int] = field(default_factory=list)
+    seconds: float = 0.0
+
+    def reset(self):
+        self.__init__()
+
+    @contextmanager
+    def working(self, launches=1):
+        before, start = self.seconds, time.perf_counter()
+        self.launches += launches
+        yield
+        self.seconds = before + time.perf_counter() - start
+
+    def download(self, memory):
+        self.waits += 1
+        self.downloads.append(memory.nbytes)
+        return memory
+
+
+traffic = Traffic()
 
 
 def _unwrap(value, allow_host=False):
@@ -37,14 +73,25 @@ def _wrap(value):
 
 
 def _on_device(function, *args, **keywords):
-    return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in keywords.items()}))
+    traffic.waits += function in SIZED_BY_DATA
+    with traffic.working(function.__name__ not in FREE):
+        return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in keywords.items()}))
 
 
 def _flushed(value):
     if not (isinstance(value, Array) and value.dtype == np.float32):
         return value
-    tiny = np.abs(value.memory) < np.finfo(np.float32).smallest_normal
-    return Array(np.where(tiny, np.copysign(0, value.memory), value.memory))
+    with traffic.working(0):
+        tiny = np.abs(value.memory) < np.finfo(np.float32).smallest_normal
+        return Array(np.where(tiny, np.copysign(0, value.memory), value.memory))
+
+
+def _indices(index):
+    """As NumPy takes them, and whether they make a copy. A mask makes the host wait."""
+    index = _unwrap(index, allow_host=True)
+    arrays = [i for i in (index if type(index) is tuple else [index]) if isinstance(i, np.ndarray)]
+    traffic.waits += any(array.dtype == bool for array in arrays)
+    return index, bool(arrays)
 
 
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
@@ -60,42 +107,52 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc, method, *args, **keywords):
         return _on_device(getattr(ufunc, method), *map(_flushed, args), **keywords)
 
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
+
     def astype(self, dtype, **keywords):
         if self.dtype == dtype:
-            return Array(self.memory.astype(dtype, **keywords))
-        return _flushed(Array(_flushed(self).memory.astype(dtype, **keywords)))
+            return _on_device(self.memory.astype, dtype, **keywords)
+        return _flushed(_on_device(_flushed(self).memory.astype, dtype, **keywords))
 
     def __getattr__(self, name):
         if name.startswith("_"):
             raise AttributeError(name)
         found = getattr(self.memory, name)
+        if name in ("item", "tolist"):
+            traffic.download(self.memory)
         if name in ("item", "tolist") or not (callable(found) or name == "T"):
             return found
         return Array(found) if name == "T" else partial(_on_device, found)
 
     def __getitem__(self, index):
-        return _wrap(self.memory[_unwrap(index, allow_host=True)])
+        index, copies = _indices(index)
+        with traffic.working(copies):
+            return _wrap(self.memory[index])
 
     def __setitem__(self, index, value):
-        self.memory[_unwrap(index, allow_host=True)] = _unwrap(value)
+        with traffic.working():
+            self.memory[_indices(index)[0]] = _unwrap(value)
 
     def __len__(self):
         return len(self.memory)
 
     def __bool__(self):
-        return bool(self.memory)
+        return bool(traffic.download(self.memory))
 
     def __int__(self):
-        return int(self.memory)
+        return int(traffic.download(self.memory))
 
     def __float__(self):
-        return float(self.memory)
+        return float(traffic.download(self.memory))
 
     def set(self, arr, stream):
+        traffic.uploads.append(arr.nbytes)
         stream.queued.append(partial(np.copyto, self.memory, arr, casting="no"))
 
     def get(self, stream, out, blocking):
-        stream.queued.append(partial(np.copyto, out, self.memory, casting="no"))
+        stream.queued.append(partial(np.copyto, out, traffic.download(self.memory), casting="no"))
 
 
 class Stream(nullcontext):
@@ -128,16 +185,24 @@ class CUDAError(RuntimeError):
 
 
 class RawModule:
-    def __init__(self, runtime, *, code, options, name_expressions):
-        (file,) = (file for file in sources.kernels() if sources.text(file) == code)
-        self.runtime = runtime
-        self.kernels = dict(zip(name_expressions, sources.kernels()[file], strict=True))
+    def __init__(self, runtime, *, code, options, name_expressions=None):
+        self.runtime, self.code, self.templates = runtime, code, {}
+        if name_expressions:
+            (file,) = (file for file in sources.kernels() if sources.text(file) == code)
+            self.templates = dict(zip(name_expressions, sources.kernels()[file], strict=True))
 
     def get_function(self, name):
-        return partial(self.launch, self.kernels[name])
+        if self.templates:
+            return partial(self.launch, self.templates[name])
+        return partial(self.launch_teams, name)
 
     def launch(self, kernel, grid, block, args, *, shared_mem):
-        self.runtime.launch(kernel, *grid, *block, shared_mem, *map(self.argument, args))
+        with traffic.working():
+            self.runtime.launch(kernel, *grid, *block, shared_mem, *map(self.argument, args))
+
+    def launch_teams(self, kernel, grid, block, args):
+        with traffic.working():
+            self.runtime.launch_text(self.code, kernel, *grid, *block, [*map(np.atleast_1d, args)])
 
     @staticmethod
     def argument(value):
@@ -148,9 +213,18 @@ class RawModule:
 
 def _asarray(array, dtype=None, order=None):
     if isinstance(array, Array):
-        memory = np.asarray(array.memory, dtype, order)
+        with traffic.working(not array.flags.c_contiguous):
+            memory = np.asarray(array.memory, dtype, order)
         return array if memory is array.memory else Array(memory)
-    return Array(np.array(array, dtype, order=order))
+    with traffic.working(0):
+        memory = np.array(array, dtype, order=order)
+    traffic.uploads.append(memory.nbytes)
+    return Array(memory)
+
+
+def _asnumpy(array):
+    with traffic.working(0):
+        return np.array(traffic.download(array.memory) if isinstance(array, Array) else array)
 
 
 def _module(runtime):
@@ -158,7 +232,7 @@ def _module(runtime):
     cupy.__getattr__ = lambda name: partial(_on_device, getattr(np, name))
     cupy.ndarray, cupy.RawModule, cupy.asarray = Array, partial(RawModule, runtime), _asarray
     cupy.empty = partial(_on_device, runtime.empty)
-    cupy.asnumpy = lambda array: np.array(_unwrap(array, allow_host=True))
+    cupy.asnumpy = _asnumpy
     cupy.cuda = SimpleNamespace(
         Device=Device,
         Stream=Stream,

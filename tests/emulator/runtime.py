@@ -1,13 +1,17 @@
 """The product's `Runtime`, with NumPy arrays for device memory and fibers for threads."""
 
 import ctypes
+import math
 import threading
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from emulator import compiler
-from maxtree_gpu.cuda.runtime import Runtime
+from maxtree_gpu.cuda.runtime import BLOCK_THREADS, Runtime
+from maxtree_gpu.kernels.compiler import text_of
+from maxtree_gpu.kernels.signature import kernels_in
 
 # The most memory accesses that a thread makes before another has a turn.
 PATIENCE = {"coarse": 200, "fine": 3, "lock step": 0}
@@ -15,7 +19,7 @@ FAULTS = (
     None,
     "an access outside its arrays",
     "a misaligned access",
-    "a barrier that not all of a block's threads reach",
+    "a barrier or an exchange that not all of its threads reach",
     "an endless loop",
 )
 MAX_THREADS, MAX_SHARED_BYTES = 1024, 48 * 1024
@@ -46,7 +50,7 @@ class Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "arrays")),
         *((name, ctypes.c_long) for name in ("array_count", "blocks", "threads", "shared_bytes")),
-        *((name, ctypes.c_long) for name in ("patience", "seed")),
+        *((name, ctypes.c_long) for name in ("in_teams", "patience", "seed")),
         *((name, ctypes.c_long * 2) for name in ("loads", "chain")),
     )
 
@@ -63,6 +67,16 @@ def by_value(argument):
     return value, (False, value.dtype.kind, value.itemsize)
 
 
+signatures_of = cache(kernels_in)
+
+
+def extent(parameter, struct):
+    """The address and the bytes of the array in a Span, a Plane or a RealPlane."""
+    address, *sides = struct[0].tolist()
+    itemsize = 4 << sides.pop() if parameter.dtype is None else parameter.dtype.itemsize
+    return address, math.prod(sides) * itemsize
+
+
 class EmulatedRuntime(Runtime):
     xp = np
 
@@ -77,12 +91,33 @@ class EmulatedRuntime(Runtime):
     def launch(self, kernel, blocks, threads, shared_bytes, *args):
         with _one_launch_at_a_time:
             compiled = compiler.kernel(kernel, self.edit)
-            self.run(kernel, compiled, blocks, threads, shared_bytes, *args)
+            self.call(kernel, compiled, blocks, threads, shared_bytes, *args)
 
-    def run(self, name, kernel, blocks, threads, shared_bytes, *args):
+    def launch_teams(self, kernel, blocks, values):
+        self.launch_text(text_of(kernel.path), kernel.name, blocks, BLOCK_THREADS, values)
+
+    def launch_text(self, text, name, blocks, threads, values):
+        """Run a kernel that the host shares. Its arrays come inside structs."""
+        signatures = signatures_of(text)
+        given = [(False, value.dtype.kind, value.itemsize) for value in values]
+        arrays = [extent(p, v) for p, v in zip(signatures[name], values, strict=True) if p.kind]
+        with _one_launch_at_a_time:
+            text = text.replace(*self.edit) if self.edit else text
+            compiled = compiler.load(text, tuple(signatures))[name]
+            self.execute(name, compiled, (blocks, threads, 0, True), values, given, arrays)
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def call(self, name, kernel, blocks, threads, shared_bytes, *args):
+        values, given = zip(*map(by_value, args), strict=True)
+        arrays = [(a.ctypes.data, a.nbytes) for a in args if isinstance(a, np.ndarray)]
+        self.execute(name, kernel, (blocks, threads, shared_bytes, False), values, given, arrays)
+
+    def execute(self, name, kernel, grid, values, given, arrays):
+        blocks, threads, shared_bytes, _ = grid
         if blocks < 1 or not 1 <= threads <= MAX_THREADS or shared_bytes > MAX_SHARED_BYTES:
             raise KernelFault(f"{name}: no GPU launches {blocks} × {threads}, {shared_bytes} B")
-        values, given = zip(*map(by_value, args), strict=True)
         taken = [
             (p.is_pointer, p.kind.decode(), p.bytes) for p in kernel.parameters[: kernel.count]
         ]
@@ -90,10 +125,10 @@ class EmulatedRuntime(Runtime):
             raise TypeError(f"{name} takes {taken}, not {list(given)}")
 
         arguments = np.array([value.ctypes.data for value in values])
-        arrays = np.array([(a.ctypes.data, a.nbytes) for a in args if isinstance(a, np.ndarray)])
+        arrays = np.array(arrays, np.int64)
         launch = Launch(
             *(kernel.call, arguments.ctypes.data, arrays.ctypes.data, len(arrays)),
-            *(blocks, threads, shared_bytes, self.patience, hash((self.seed, len(self.work)))),
+            *(*grid, self.patience, hash((self.seed, len(self.work)))),
         )
         if fault := FAULTS[compiler.scheduler().emulator_launch(ctypes.byref(launch))]:
             raise KernelFault(f"{name}: {fault}")

@@ -10,12 +10,13 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <unordered_map>
 #include <vector>
 
-constexpr int WARP = 32;
-constexpr int STACK_BYTES = 2048;       // in lock step, a quarter of a million fibers are alive
-constexpr int RESIDENT_THREADS = 512;   // on a random schedule; their warps come from any block
-constexpr int ACCESS_LIMIT = 1 << 21;   // per thread; past it, the thread is going round a cycle
+constexpr int WARP = 32, TEAM = 8;
+constexpr int STACK_BYTES = 4096;      // in lock step, a quarter of a million fibers are alive
+constexpr int RESIDENT_THREADS = 512;  // on a random schedule; their warps come from any block
+constexpr int ACCESS_LIMIT = 1 << 21;  // per thread; past it, the thread is going round a cycle
 
 unsigned long long shared_memory[48 * 1024 / 8];
 
@@ -32,7 +33,7 @@ struct Launch {
     void (*kernel)(void**);
     void** arguments;
     const Span* arrays;
-    long array_count, blocks, threads, shared_bytes;
+    long array_count, blocks, threads, shared_bytes, in_teams;
     long patience;  // accesses between switches, at most; 0 is lock step
     unsigned long seed;
     long loads[MEMORIES], chain[MEMORIES];  // results: of all threads, and of the busiest one
@@ -49,7 +50,15 @@ struct alignas(64) Fiber {
     alignas(16) char stack[STACK_BYTES];
 };
 
+// Where a team's threads hand each other values. One may be an exchange ahead of the others.
+struct Mailbox {
+    unsigned long long values[2][TEAM];
+    long posts;
+    int finished;
+};
+
 Launch* launch;
+std::unordered_map<long, Mailbox> mailboxes;  // by team, while it runs
 Outcome outcome;
 Context scheduler;
 Fiber* current;
@@ -65,7 +74,8 @@ uint32_t random_below(uint32_t limit) {
 
 [[gnu::noinline]] void jump(Context to) { __builtin_longjmp(to, 1); }
 
-[[gnu::noinline]] void switch_context(Context from, Context to) {
+// Opaque to its callers, which would otherwise keep values in registers that other fibers use.
+[[gnu::noipa]] void switch_context(Context from, Context to) {
     if (!__builtin_setjmp(from)) jump(to);
 }
 
@@ -74,6 +84,12 @@ void yield() { switch_context(current->context, scheduler); }
 void fail(Outcome why) {
     outcome = why;
     yield();
+}
+
+long team_number() { return (current->block * launch->threads + current->thread) / TEAM; }
+
+void leave_team() {
+    if (++mailboxes[team_number()].finished == TEAM) mailboxes.erase(team_number());
 }
 
 enum { RUNNABLE = 0, FINISHED = -1 };  // Fiber::barrier, unless it is a barrier's line
@@ -92,6 +108,7 @@ void fiber_main() {
     for (yield();; yield()) {
         while (true) {
             launch->kernel(launch->arguments);
+            if (launch->in_teams) leave_team();
             for (const Memory memory : {GLOBAL, SHARED}) {
                 long& chain = launch->chain[memory];
                 chain = std::max<long>(chain, current->loads[memory]);
@@ -181,6 +198,7 @@ std::vector<long> in_seeded_order(long count) {
 void run_launch() {
     const long threads = launch->blocks * launch->threads;
     warps.clear();
+    mailboxes.clear();
     if (!launch->shared_bytes) {
         if (threads % WARP == 0) warps = in_seeded_order(threads / WARP);
         return run(0, threads, launch->patience ? RESIDENT_THREADS : threads);
@@ -237,17 +255,31 @@ unsigned emulator_block() { return current->block; }
 unsigned emulator_block_size() { return launch->threads; }
 void emulator_atomic(void* cell, int bytes) { access(cell, bytes, true); }
 
+// Post a value, and wait for those of the rest of the team.
+const unsigned long long* emulator_exchange(unsigned members, unsigned long long value) {
+    Mailbox& box = mailboxes[team_number()];
+    if (members != 0xFFu << (current->thread % WARP / TEAM * TEAM)) fail(DIVERGENT_BARRIER);
+    const long round = box.posts++ / TEAM;
+    box.values[round % 2][current->thread % TEAM] = value;
+    while (box.posts < (round + 1) * TEAM) {
+        if (box.finished) fail(DIVERGENT_BARRIER);
+        yield();
+    }
+    return box.values[round % 2];
+}
+
 void emulator_barrier(int line) {
     current->barrier = line;
     yield();
 }
 
 // The hooks that -fsanitize=thread calls before each access. Its own library is never linked.
-#define HOOKS(bytes)                                                       \
-    void __tsan_read##bytes(void* cell) { access(cell, bytes, true); }     \
+#define HOOKS(bytes)                                                   \
+    void __tsan_read##bytes(void* cell) { access(cell, bytes, true); } \
     void __tsan_write##bytes(void* cell) { access(cell, bytes, false); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
-void __tsan_read_range(void* cell, long bytes) { access(cell, bytes, true); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16) void __tsan_read_range(void* cell, long bytes) {
+    access(cell, bytes, true);
+}
 void __tsan_write_range(void* cell, long bytes) { access(cell, bytes, false); }
 void __tsan_init() {}
 }

@@ -72,7 +72,7 @@ __global__ void share(int* out) {
 
 def run_toy(name, *launch, **options):
     runtime = emulator.backend(**options).runtime
-    runtime.run(name, compiler.load(TOYS, ("take_tickets", "follow", "share"))[name], *launch)
+    runtime.call(name, compiler.load(TOYS, ("take_tickets", "follow", "share"))[name], *launch)
     return runtime.work[-1]
 
 

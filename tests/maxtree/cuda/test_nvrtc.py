@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,13 @@ from maxtree_gpu.cuda import sources
 
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # which it always adds
 LOCAL_MEMORY = re.compile(r"(\d+) bytes (?:stack frame|spill stores|spill loads)")
+ROOT = Path(__file__).parents[3]
+SHARED_WITH_THE_HOST = [
+    pytest.param(path, id=path.name)
+    for folder in ("maxtree_gpu", "pipeline", "tests/maxtree")
+    for path in sorted((ROOT / folder).rglob("*.cpp"))
+    if "for_each_item" in sources.text(path)
+]
 SPILLING_KERNEL = """
 __global__ void __launch_bounds__(1024) spill(volatile int* cells) {
     int held[100];
@@ -28,11 +36,11 @@ def nvrtc():
 
 
 def compile_file(nvrtc, file, architecture, planted=""):
-    """The compiler's log, and the PTX."""
+    """The compiler's log, and the PTX, of a file that is named as in `sources` or by its path."""
     program = ctypes.c_void_p()
     text = (sources.text(file) + planted).encode("ascii")  # CuPy writes in the locale's encoding
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, file.encode(), 0, None, None)
-    for kernel in sources.kernels()[file]:
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, b"kernels.cu", 0, None, None)
+    for kernel in sources.kernels().get(file, ()):
         nvrtc.nvrtcAddNameExpression(program, sources.expression(kernel).encode())
     options = (*sources.OPTIONS, *CUPY_OPTIONS, f"-arch={architecture}", "-Xptxas=-v")
     encoded = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
@@ -62,6 +70,15 @@ def test_kernels_compile_without_a_warning_or_a_spill(nvrtc, file, architecture)
     log, _ = compile_file(nvrtc, file, architecture)
     assert "warning" not in log.lower(), log
     assert local_bytes(log) == [0, 0, 0] * len(sources.kernels()[file]), log
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("path", SHARED_WITH_THE_HOST)
+def test_shared_kernels_compile_without_a_spill_and_round_as_the_host(nvrtc, path, architecture):
+    log, ptx = compile_file(nvrtc, path, architecture)
+    assert "warning" not in log.lower(), log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+    assert not re.findall(r"\b(?:fma|mad|\w+\.approx|div\.full)\S*\.f(?:32|64)", ptx)
 
 
 def test_a_spill_would_be_seen(nvrtc):
