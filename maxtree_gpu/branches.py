@@ -29,6 +29,7 @@ class Branches:
     """
 
     node: np.ndarray  # int32: the branch's lowest node
+    parent: np.ndarray  # int32: the row of the branch that it joins at its saddle; -1 for an island
     peak_pixel: np.ndarray  # int64, flat: the first pixel of the maximum
     peak: np.ndarray  # float64: its level
     saddle: np.ndarray  # float64: the level of `node`'s parent; the floor, or else the root's own
@@ -37,6 +38,7 @@ class Branches:
     # int64 (rows, fractions): the area of the peak's component at the level fraction * peak, even
     # below the saddle. At or below the floor that is the whole image.
     area_at: np.ndarray
+    _labels: Callable[[], Array] = field(repr=False)
     _regions: Callable[[], Regions] = field(repr=False)
     _encoded: Encoded = field(repr=False)
 
@@ -46,6 +48,15 @@ class Branches:
     def __getstate__(self) -> dict[str, np.ndarray]:
         names = *(name for name in vars(self) if not name.startswith("_")), *LAZY_COLUMNS
         return {name: getattr(self, name) for name in names}
+
+    def labels(self) -> Array:
+        """int32 image: 1 + the row of each pixel's branch, or of the nearest listed one below it.
+
+        The floor, and pixels with no such branch, get 0. The image stays on the tree's device.
+        """
+        if "_labels" not in vars(self):
+            raise ValueError("a copy of the branches has no tree, and so no labels")
+        return self._labels()
 
     @cached_property
     def flux(self) -> np.ndarray:
@@ -92,6 +103,7 @@ def find_branches(
     floor: float | None,
     min_peak: float,
     min_contrast: float,
+    keep_islands: bool,
     fractions: Sequence[float],
 ) -> Branches:
     xp, to_host = backend.xp, backend.to_host
@@ -116,9 +128,21 @@ def find_branches(
     if not root_is_floor:
         saddle[node == root] = height[root] if floor is None else floor
     contrast = distance(backend, peak, saddle)
-    rows = xp.flatnonzero((peak >= min_peak) & (contrast >= min_contrast))
+    stands_out = contrast >= min_contrast
+    if keep_islands:
+        stands_out |= (parent[node] if root_is_floor else node) == root
+    rows = xp.flatnonzero((peak >= min_peak) & stands_out)
     rows = rows[xp.argsort(place[rows])]
     node, top, peak = node[rows].astype(np.int32), top[rows], peak[rows]
+
+    label = xp.zeros(len(parent) + 1, np.int32)  # the spare one is the label of "none", -1
+    label[node] = xp.arange(1, len(node) + 1, dtype=np.int32)
+    label[:-1] = backend.take(label, regions.hierarchy.nearest(label[:-1] > 0))
+
+    def labels() -> Array:
+        image = xp.zeros(encoded.keys.size, np.int32)
+        image[regions.pixels] = backend.take(label, regions.owners)
+        return image.reshape(encoded.keys.shape)
 
     measured = node.copy()
     if floor is None and len(parent) > 1:  # the root is at its own saddle, not above it
@@ -135,12 +159,14 @@ def find_branches(
 
     return Branches(
         node=to_host(node),
+        parent=to_host(label[parent[node]] - 1),
         peak_pixel=to_host(regions.pixels[place[rows]]),
         peak=to_host(peak),
         saddle=to_host(saddle[rows]),
         contrast=to_host(contrast[rows]),
         area=to_host(area[measured]),
         area_at=to_host(area_at),
+        _labels=labels,
         _regions=cache(partial(regions.of_few, measured, parent)),
         _encoded=encoded,
     )

@@ -108,15 +108,17 @@ class MaxTree(ComponentTree):
         *,
         min_peak: float = -math.inf,
         min_contrast: float = 0.0,
+        keep_islands: bool = False,
         fractions: Sequence[float] = (0.5,),
     ) -> Branches:
         """Measure the peaks that reach `min_peak` and stand `min_contrast` above their saddle.
 
+        With `keep_islands`, a branch that joins no higher one above the floor needs no contrast.
         Only those rows leave the device. With a floor, the work follows the pixels above it.
         A root of NaN counts as -inf here.
         """
         tree = self._core.backend, self._encoded, self._parent, self.floor
-        return find_branches(*tree, min_peak, min_contrast, fractions)
+        return find_branches(*tree, min_peak, min_contrast, keep_islands, fractions)
 
 
 def max_tree(

@@ -5,9 +5,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from maxtree_gpu import max_tree
+from maxtree_gpu import max_tree, to_host
+from maxtree_gpu.backend import is_on_gpu
 
 FRACTIONS = (0.25, 0.5, 1.0)
+
+
+def columns(found):
+    return [name for name in dir(found) if not name.startswith("_") and name != "labels"]
 
 
 def flood_branches(image, floor):
@@ -51,6 +56,34 @@ def test_branches_are_what_flooding_finds(device, rng, shape, floor):
         assert moments == pytest.approx([x.mean(), y.mean(), x.var(), y.var(), covariance])
 
 
+@pytest.mark.parametrize("shape", [(13, 17), (4, 5, 6)])
+@pytest.mark.parametrize("floor", [None, -99, 0, 9.5])
+@pytest.mark.parametrize(("min_peak", "min_contrast"), [(-99, 0), (12, 4), (15, 9), (0, 999)])
+@pytest.mark.parametrize("keep_islands", [False, True])
+def test_parents_and_labels_follow_the_nesting_of_the_listed_branches(
+    device, rng, shape, floor, min_peak, min_contrast, keep_islands
+):
+    image = rng.integers(-20, 20, shape).astype(np.float32)
+    tree = max_tree(image, floor=floor, device=device)
+    found = tree.branches(min_peak=min_peak, min_contrast=min_contrast, keep_islands=keep_islands)
+    listed = {}
+    for pixel, peak, saddle, mask, _ in flood_branches(image, floor):
+        is_highest = pixel == image.argmax()
+        is_exempt = keep_islands and (saddle == floor or is_highest)
+        if peak >= min_peak and (peak - saddle >= min_contrast or is_exempt):
+            listed[pixel] = mask | (floor is None and is_highest)  # which then owns the root
+    assert found.peak_pixel.tolist() == list(listed)
+
+    labels, parents = np.zeros(shape, np.int32), np.empty(len(listed), np.int32)
+    for row, (pixel, mask) in sorted(enumerate(listed.items()), key=lambda row: -row[1][1].sum()):
+        parents[row] = labels.flat[pixel] - 1
+        labels[mask] = row + 1
+    np.testing.assert_array_equal(found.parent, parents, strict=True)
+    np.testing.assert_array_equal(to_host(found.labels()), labels, strict=True)
+    np.testing.assert_array_equal(tree.labels(found.node), labels)
+    assert is_on_gpu(found.labels()) == (device != "cpu")
+
+
 def test_a_small_profile_is_as_drawn(device):
     tree = max_tree([[0, 5, 3, 9, 2, 0, 4, 0]], floor=1, device=device)
     found = tree.branches()
@@ -59,13 +92,16 @@ def test_a_small_profile_is_as_drawn(device):
     assert tree.labels(found.node).tolist() == [[0, 1, 2, 2, 2, 0, 3, 0]]
     assert tree.branches(min_peak=5).peak.tolist() == [5, 9]
     assert tree.branches(min_contrast=3).peak.tolist() == [9, 4]
+    assert found.parent.tolist() == [1, -1, -1]
+    islands = tree.branches(min_contrast=99, keep_islands=True)
+    assert to_host(islands.labels()).tolist() == [[0, 1, 1, 1, 1, 0, 2, 0]]
 
 
 def test_branches_have_the_same_bits_on_every_device(device, rng):
     image = ndimage.gaussian_filter(rng.normal(size=(40, 50)), 1).astype(np.float32)
     ours, reference = (max_tree(image, floor=0.1, device=d).branches() for d in (device, "cpu"))
     assert len(ours) > 20
-    for name in (name for name in dir(ours) if not name.startswith("_")):
+    for name in columns(ours):
         assert getattr(ours, name).tobytes() == getattr(reference, name).tobytes()
 
 
@@ -74,8 +110,10 @@ def test_a_pickle_has_every_column_and_leaves_the_tree_behind(device, rng):
     found = max_tree(image, device=device).branches(min_peak=0.999)
     pickled = pickle.dumps(found)
     assert len(found) and len(pickled) < image.nbytes / 4
-    for name in (name for name in dir(found) if not name.startswith("_")):
+    for name in columns(found):
         np.testing.assert_array_equal(getattr(pickle.loads(pickled), name), getattr(found, name))
+    with pytest.raises(ValueError, match="no tree"):
+        pickle.loads(pickled).labels()
 
 
 def test_images_without_relief_have_one_branch_or_none(device):
