@@ -77,7 +77,7 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _inject(args: argparse.Namespace) -> int:
-    from maxtree_gpu import jit
+    from skytree.science.fit import jit
     from skytree.survey.cluster.progress import say_compiling
     from skytree.survey.injection import describe, save
 
@@ -106,8 +106,8 @@ def _init(args: argparse.Namespace) -> int:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    from maxtree_gpu import jit
     from skytree.doctor import examine
+    from skytree.science.fit import jit
     from skytree.survey.cluster.progress import say_compiling
 
     jit.on_compile(say_compiling)

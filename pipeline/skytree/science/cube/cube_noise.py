@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import ndtri
 
-from maxtree_gpu.jit import kernel
+from skytree.science.fit.jit import kernel
 
 MEDIAN_TO_SIGMA = 1.4826  # from the median size of Gaussian noise
 LAG = 2  # pixels: the curvature over this step sees a beam's noise and little of a cloud

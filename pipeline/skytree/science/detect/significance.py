@@ -11,8 +11,8 @@ import numpy as np
 from scipy import ndimage
 
 import maxtree_gpu
-from maxtree_gpu.jit import kernel
 from skytree.core.pixels import Window
+from skytree.science.fit.jit import kernel
 from skytree.science.fit.model import FWHM_PER_SIGMA
 from skytree.science.fit.samples import Canvas, weight_under_light
 from skytree.science.image.mesh import Mesh, halve, halve_row, room_to_halve, running_median

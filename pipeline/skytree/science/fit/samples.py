@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxtree_gpu.jit import inline, kernel
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import (
     LANES,
     between,

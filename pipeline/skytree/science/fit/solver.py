@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from maxtree_gpu.jit import inline, kernel
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, aligned_zeros, filled, load, store, total
 from skytree.science.fit.model import (
     E1,

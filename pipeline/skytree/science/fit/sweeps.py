@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from maxtree_gpu.jit import inline, kernel
 from skytree.science.detect.significance import Pedestal
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, load, store
 from skytree.science.fit.model import (
     E1,

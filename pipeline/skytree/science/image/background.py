@@ -8,8 +8,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from scipy import ndimage
 
-from maxtree_gpu.jit import inline, kernel
 from skytree.core.pixels import PixelSource, Window
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.image.mesh import Mesh, fill_gaps
 
 CELL = 32  # pixels

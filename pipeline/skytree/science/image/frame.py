@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from maxtree_gpu.cpu.instructions import trailing_zeros
-from maxtree_gpu.jit import inline, kernel
 from skytree.core.pixels import Pixels, Window
+from skytree.science.fit.jit import inline, kernel, trailing_zeros
 from skytree.science.fit.lanes import LANES, between, bits, load
 from skytree.science.fit.model import FWHM_PER_SIGMA
 from skytree.science.fit.samples import Canvas

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from maxtree_gpu.jit import inline, kernel
 from skytree.core.pixels import Window
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, between, load, pair_sums, store, where
 
 

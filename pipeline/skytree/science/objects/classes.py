@@ -13,9 +13,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
-from maxtree_gpu.jit import kernel
 from skytree.catalog.flags import Flag
 from skytree.science.calibration import Calibration
+from skytree.science.fit.jit import kernel
 from skytree.science.fit.measure.measure import Columns
 
 SIZES = np.linspace(-5, 3, 33)  # of galaxies: the log of the area, relative to some PSF areas

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc
 
-from maxtree_gpu.jit import inline, kernel
 from skytree.core.errors import SkytreeError
 from skytree.science.detect.peaks import branches_of
 from skytree.science.detect.significance import Pyramid, Scale, View
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, between, counting, filled, load, total, where
 from skytree.science.fit.model import FWHM_PER_SIGMA, gaussian
 from skytree.science.image.frame import Frame

@@ -173,7 +173,7 @@ def _load() -> None:
     gc.disable()  # imports make many objects and no garbage
     import distributed  # noqa: F401
 
-    from maxtree_gpu import jit
+    from skytree.science.fit import jit
     from skytree.survey.products import merge  # noqa: F401
     from skytree.survey.tile import process  # noqa: F401
 

@@ -104,8 +104,8 @@ class DaskPool(Pool):
 def in_this_process(on_compile: Callable[[], None]) -> Iterator[Pool]:
     from threadpoolctl import threadpool_limits
 
-    from maxtree_gpu import jit
     from skytree import science  # noqa: F401  (loads the BLAS libraries that are limited below)
+    from skytree.science.fit import jit
 
     jit.on_compile(on_compile)
     # Workers have one BLAS thread, and a sum split among more would round differently.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maxtree_gpu.jit import kernel
+from skytree.science.fit.jit import kernel
 from skytree.science.fit.model import (
     LEAST_DRAWN,
     MIXTURE_SHAPE,

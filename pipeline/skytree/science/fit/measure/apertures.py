@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from maxtree_gpu.jit import inline, kernel
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.measure.stamps import Stamp
 
 # A growth curve has a column for each radius, and these rows.

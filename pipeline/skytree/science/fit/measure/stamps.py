@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maxtree_gpu.jit import inline, kernel
+from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, between, fetch, load, store, where
 from skytree.science.fit.model import MIXTURE_SHAPE, Optics, X, Y, brightness, draw, mix, reach
 from skytree.science.fit.samples import Canvas

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from maxtree_gpu.jit import inline, kernel
+from skytree.science.fit.jit import inline, kernel
 
 MAIN = """
 from callee import value
-from maxtree_gpu.jit import kernel, on_compile
+from skytree.science.fit.jit import kernel, on_compile
 
 @kernel
 def answer():
@@ -20,14 +20,14 @@ on_compile(lambda: print("compiling"))
 print(answer())
 """
 CALLEE = """
-from maxtree_gpu.jit import inline
+from skytree.science.fit.jit import inline
 
 @inline
 def value():
     return {}
 """
 CONSTANT_USER = """
-from maxtree_gpu.jit import kernel
+from skytree.science.fit.jit import kernel
 from .constants import VALUE
 
 @kernel
