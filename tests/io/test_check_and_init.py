@@ -44,6 +44,7 @@ def test_checks_status_is_that_of_a_run(tmp_path):
     good, bad = write(tmp_path / "a.fits"), save(tmp_path / "b.fits", b"")
     assert [check(load_config(paths))[1] for paths in ([good], [good, bad], [bad])] == [0, 1, 2]
     assert "no WCS" in check(load_config(good, ["photometry.apertures=1 arcsec"]))[0]
+    assert check(load_config(good, ["psf.fwhm=0.2"]))[1] == 2
 
 
 @pytest.mark.parametrize("name", ["a.fits", "#1: it's [é], no.fits"])

@@ -8,6 +8,7 @@ from skytree.config import Config
 from skytree.core.errors import SkytreeError
 from skytree.io.discover import find_tiles
 from skytree.io.fits.plane import Plane
+from skytree.io.plausible import fwhm_in_pixels
 from skytree.io.psf import read_psf
 from skytree.io.tables.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
@@ -40,8 +41,10 @@ def _report(tile: Tile | FailedTile, config: Config) -> Iterator[str]:
     if isinstance(tile, FailedTile):
         raise SkytreeError(tile.cause)
     for band in (tile, *tile.other_bands):
-        for length in filter(None, (*config.photometry.apertures, config.psf.fwhm)):
+        for length in config.photometry.apertures:
             band.in_pixels(length)
+        if config.psf.fwhm:
+            fwhm_in_pixels(band, config.psf.fwhm)
         yield f"{band.name}, band {band.band}" if band.band else band.name
         yield from _facts(band)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from skytree import science
 from skytree.config.schema import SUM
 from skytree.core.pixels import PixelSource
+from skytree.io.plausible import check_gain, fwhm_in_pixels
 from skytree.io.psf import read_psf
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
@@ -64,16 +66,17 @@ def carry_points(
 
 
 def _calibrate(job: Job, band: Tile, source: PixelSource) -> science.Calibration:
-    fwhm = job.config.psf.fwhm
-    return science.calibrate(
+    fwhm, doubts = job.config.psf.fwhm, check_gain(band, source)
+    calibration = science.calibrate(
         source,
         gain=band.gain,
         saturation=band.saturation,
         false_per_megapixel=job.config.detection.false_per_megapixel,
-        fwhm=band.in_pixels(fwhm) if fwhm else None,
+        fwhm=fwhm_in_pixels(band, fwhm) if fwhm else None,
         psf_image=read_psf(band.psf_image) if band.psf_image else None,
         device=job.device,
     )
+    return replace(calibration, notes=(*doubts, *calibration.notes))
 
 
 def _recipe(first: Tile, calibrations: Sequence[science.Calibration]) -> Recipe:

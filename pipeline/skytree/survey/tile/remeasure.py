@@ -37,6 +37,8 @@ def remeasure_band(
     if index:
         notes = *band.notes, *rows.why_null(band), *calibration.notes
         effort.notes.extend(f"band {band.band}: {note}" for note in notes)
+    elif len(known) > 1:  # the tile's own notes are then those of the sum
+        effort.notes.extend(f"band {band.band}: {note}" for note in calibration.notes)
     detected = bands.targets_in(band, job.tile, sources)
     columns, summary, forced_rows = {}, {}, None
     if band.band:
