@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import importlib.util
 import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import skytree
-from skytree.config import Config
+from skytree.config import Compute, Config, Output
 from skytree.core.pixels import Window
 from skytree.io.tile import Tile
 from skytree.io.write import ldac
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 # An id is a tile's 7-digit code and an 8-digit segment. Fifteen digits survive a spreadsheet.
 TILE_CODES = range(10**6, 10**7)
 IDS_PER_TILE = 10**8
+PACKAGES = ("maxtree_gpu", "skytree")
+SOURCE_SUFFIXES = {".py", ".cpp", ".h", ".cu", ".cuh", ".toml", ".yaml"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Job:
     def fingerprint(self) -> str:
         """Changes with anything that could change the tile's results, and with nothing else."""
         config, output = self.config, self.config.output
-        science = config.bands, config.cube, config.detection, config.psf, config.photometry
+        science = replace(config, output=Output(), compute=Compute())
         products = sorted(output.check_images), output.regions, output.ldac
         side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
         chunks = [cores_of(band.shape, config.compute.chunk_size)[0] for band in self.tile.bands]
@@ -144,8 +147,12 @@ def id_bases(names: Iterable[str]) -> dict[str, int]:
 def code_version() -> str:
     """The version and a hash of the source, which tells installs from two commits apart."""
     digest = hashlib.sha256()
-    for path in sorted(Path(skytree.__file__).parent.rglob("*.py")):
-        digest.update(path.read_bytes())
+    for package in PACKAGES:
+        spec = importlib.util.find_spec(package)  # an import would cost start-up time
+        assert spec and spec.origin
+        for path in sorted(Path(spec.origin).parent.rglob("*")):
+            if path.suffix in SOURCE_SUFFIXES and path.is_file():
+                digest.update(path.read_bytes())
     return f"{skytree.__version__}+{digest.hexdigest()[:12]}"
 
 
