@@ -9,6 +9,7 @@ seams    `cluster` in chunks of 600 pixels against the same tile whole; then an 
          it in chunks of the default size, whose halos have no room to hold its giants
 huge     a 20,000² tile against a 4096² one: memory per process, and time per pixel
 many     2,000 small tiles against 200: time per tile
+forced   the time that 300,000 positions on no tile add to 30 small tiles, and to 300
 start    one 512² image with the report off, and `skytree --help`
 
 Run it on an idle machine; `taskset -c 0,1` gives it two cores. `--scale` shrinks the inputs, to
@@ -194,6 +195,28 @@ def many(fields: Path, work: Path, scale: float) -> None:
     print(f"  {each[1] / each[0]:.2f} times (1.3)")
 
 
+def forced(fields: Path, work: Path, scale: float) -> None:
+    # Along the tiles' own row of the sky but beyond its end, where `dec` alone cannot part them.
+    count, table = round(300_000 * scale), work / "positions.csv"
+    places = np.random.default_rng(0).uniform((200, -0.5), (340, 0.5), (count, 2))
+    np.savetxt(table, places, "%.7f", ",", header="ra,dec", comments="")
+    added = []
+    for number_of_tiles in (max(2, round(30 * scale)), round(300 * scale)):
+        tiles = work / str(number_of_tiles)
+        tiles.mkdir()
+        for number in range(number_of_tiles):
+            cut(fields, SMALL_SIDE, number, tiles / f"{number:04}.fits")
+        options = "--workers", "2", "--set", "output.report=false"
+        without = min(timed(*run_command(tiles, *options)[0]) for _ in range(3))
+        options += "--set", f"photometry.positions={table}"
+        runs = [run_command(tiles, *options) for _ in range(3)]
+        added.append(min(timed(*command) for command, _ in runs) - without)
+        missed = skytree.open(runs[0][1]).record["positions_missed"]
+        print(f"forced: {number_of_tiles} tiles take {without:.1f} s", end=", and ")
+        print(f"{count:,} positions, {missed:,} on no tile, add {added[-1]:.1f} s")
+    print(f"  {added[1] / added[0]:.2f} times (about 1)")
+
+
 def start(fields: Path, work: Path, scale: float) -> None:
     image = cut(fields, 512, 0, work / "small.fits")
     runs = [timed(*run_command(image, "--set", "output.report=false")[0]) for _ in range(3)]
@@ -202,7 +225,7 @@ def start(fields: Path, work: Path, scale: float) -> None:
     print(f"  --help {statistics.median(helps):.2f} s (0.3)")
 
 
-SECTIONS = {section.__name__: section for section in (race, gpu, seams, huge, many, start)}
+SECTIONS = {section.__name__: section for section in (race, gpu, seams, huge, many, forced, start)}
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ TILE_RECORD = "tile.json"
 TILE_ROWS = "rows.bin"
 TILE_REGIONS = "sources.reg"
 FORCED_ROWS = "forced.bin"
+POSITIONS = "positions.bin"  # in the scratch folder: the user's table, read once for all workers
 LOCK = ".skytree-lock"
 SCRATCH = ".skytree-scratch"
 

@@ -78,14 +78,15 @@ def _run(
     if config.output.parquet:
         require_parquet()
     layout.require_room(config)
-    if config.photometry.positions:
-        read_positions(config.photometry.positions)  # a bad table fails now, not in every tile
+    positions = read_positions(path) if (path := config.photometry.positions) else None
     with clock.timing("find tiles"):
         tiles = find_tiles(config)
     _require_some(tiles)
 
     with folder.occupied(directory) as scratch:
         owned.check_free([*outputs, folder.REPORT] if config.output.report else outputs)
+        if positions:
+            positions.save(scratch / folder.POSITIONS)
         jobs = _jobs(config, tiles, device, scratch)
         outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
         outcomes |= {done.name: done for done in map(stored_tile, jobs) if done}

@@ -3,7 +3,7 @@ import pytest
 from astropy.table import Table
 from numpy.testing import assert_allclose
 
-from fits_samples import SKY, TAN, save, tile_of, write
+from fits_samples import SKY, save, write
 from skytree.core.errors import SkytreeError
 from skytree.io.psf import read_psf
 from skytree.io.tables.positions import read_positions
@@ -23,16 +23,12 @@ def test_positions_are_read_as_people_write_them(tmp_path, text):
     assert (positions.ids.tolist(), *positions.ra, *positions.dec) == (["007"], 150.5, -0.25)
 
 
-def test_a_fits_table_gives_pixels_through_the_wcs(tmp_path):
+def test_a_fits_table_keeps_its_units_and_long_ids(tmp_path):
     columns = {"RA": np.radians([150.1]), "DEC": [42.2], "source_id": [2**60 + 1]}
     Table(columns, units={"RA": "rad"}).write(tmp_path / "p.fits")
     positions = read_positions(tmp_path / "p.fits")
     assert positions.ids.tolist() == [str(2**60 + 1)]
-    assert_allclose(
-        positions.pixels_in(tile_of(write(tmp_path / "a.fits", SKY, TAN))), [[19], [16]]
-    )
-    with pytest.raises(SkytreeError, match="no WCS"):
-        positions.pixels_in(tile_of(write(tmp_path / "b.fits")))
+    assert_allclose([positions.ra, positions.dec], [[150.1], [42.2]])
 
 
 def test_sextractors_pixels_count_from_one(tmp_path):

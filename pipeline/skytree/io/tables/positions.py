@@ -16,7 +16,7 @@ from skytree.config.table import column_key, parse_table
 from skytree.config.text import quoted, read_text
 from skytree.core.errors import SkytreeError
 from skytree.io.fits.structure import PACKINGS, reading, scan
-from skytree.io.tile import Tile
+from skytree.io.tables.rows import read_rows, write_rows
 
 MAX_TEXT_BYTES = 64 << 20
 MAX_FITS_BYTES = 1 << 30
@@ -35,19 +35,19 @@ class Positions:
     """ICRS degrees or else pixels, with the table's own ids as text (or row numbers from 1)."""
 
     ids: np.ndarray
-    origin: str
+    origin: str = ""
     ra: np.ndarray | None = None
     dec: np.ndarray | None = None
     x: np.ndarray | None = None
     y: np.ndarray | None = None
 
-    def pixels_in(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-        """Every position in this tile's pixels, whether or not it falls on the tile."""
-        if self.ra is not None and self.dec is not None and tile.wcs:
-            return tile.wcs.to_pixels(self.ra, self.dec)
-        if self.x is None or self.y is None:
-            raise SkytreeError(f"{tile.image}: has no WCS, so the positions need `x` and `y`")
-        return self.x, self.y
+    def save(self, path: Path) -> None:
+        write_rows(path, {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+
+    @classmethod
+    def load(cls, path: Path) -> Positions:
+        columns: dict[str, Any] = {name: values.copy() for name, values in read_rows(path).items()}
+        return cls(**columns)
 
 
 @dataclass(frozen=True)

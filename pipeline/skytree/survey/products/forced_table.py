@@ -10,7 +10,7 @@ import numpy as np
 from skytree.catalog.sources import forced_columns
 from skytree.config import Config
 from skytree.io.tables import catalog, csv_text
-from skytree.io.tables.positions import read_positions
+from skytree.io.tables.positions import Positions
 from skytree.io.tables.rows import read_rows
 from skytree.survey import folder
 from skytree.survey.job import Finished
@@ -21,9 +21,8 @@ from skytree.survey.tile.rows import typed
 def write_forced(
     config: Config, tiles: Sequence[Finished], tiles_table: Mapping[str, np.ndarray], drafts: Path
 ) -> dict[str, int]:
-    """Write both files into `drafts`; count the positions, and those that fell on no tile."""
-    assert config.photometry.positions is not None
-    positions, summaries = read_positions(config.photometry.positions), [t.summary for t in tiles]
+    """Write both files into `drafts`, the run's scratch folder; count the positions and misses."""
+    positions, summaries = Positions.load(drafts / folder.POSITIONS), [t.summary for t in tiles]
     # Bands share the flux columns here, so a unit holds only if all of them agree.
     units = [{"unit": s[f"unit_{band}"]} for s in summaries for band in config.bands]
     columns = layout.in_units(forced_columns(config.photometry.apertures), units or summaries)

@@ -12,13 +12,13 @@ from scipy.spatial import KDTree
 
 from skytree import science
 from skytree.catalog.sources import LIMIT_SIGMAS, forced_columns
-from skytree.core.pixels import Window
-from skytree.io.tables.positions import Positions, read_positions
+from skytree.io.tables.positions import Positions
 from skytree.io.tile import Tile
+from skytree.survey.folder import POSITIONS
 from skytree.survey.job import Job
 from skytree.survey.tile import bands, rows
 from skytree.survey.tile.bands import Columns, Targets
-from skytree.survey.tile.images import carry_points
+from skytree.survey.tile.positions import PositionIndex
 
 # In PSF widths. Closer than this, a fit could not tell a position's light from a source's.
 SAME_SOURCE = 0.5
@@ -33,17 +33,10 @@ def forced_rows(
 
     The detected sources are fitted beside them, so that the table need not list the neighbours.
     """
-    path = job.config.photometry.positions
-    assert path is not None
-    positions = _positions(path, path.stat().st_mtime_ns)
-    if positions.ra is not None and band.wcs:
-        x, y = positions.pixels_in(band)
-    else:
-        x, y = carry_points(job.tile, band, *positions.pixels_in(job.tile))
-    (row,) = np.nonzero(Window.whole(band.shape).holds(x, y))
-    x, y = x[row], y[row]
-    values: dict[str, Any] = {"id": positions.ids[row], "tile": job.tile.name, "x": x, "y": y}
-    values |= {"band": band.band, "mjd": band.mjd}
+    index = _index(job.run_scratch / POSITIONS)
+    row, x, y = index.on(band, job.tile)
+    values: dict[str, Any] = {"id": index.positions.ids[row], "tile": job.tile.name}
+    values |= {"x": x, "y": y, "band": band.band, "mjd": band.mjd}
     if len(row):
         values |= _measured(job, band, calibration, detected, np.column_stack([x, y]))
         if band.wcs:
@@ -57,8 +50,8 @@ def joined(parts: Sequence[Mapping[str, np.ndarray]]) -> Columns:
 
 
 @functools.lru_cache(maxsize=1)
-def _positions(path: Path, _modified: int) -> Positions:
-    return read_positions(path)
+def _index(path: Path) -> PositionIndex:
+    return PositionIndex(Positions.load(path))
 
 
 def _measured(
