@@ -20,6 +20,16 @@ from skytree.survey.cluster import devices, launcher, pool
 PATIENCE_SECONDS = 120
 # Many tasks, so that there is time to interfere between the first tile's end and the last's.
 SETTINGS = ["output.report=false", "compute.chunk_size=128"]
+RUN_THEN_FORK = """
+import multiprocessing, sys, skytree
+
+def run(out):
+    skytree.run(sys.argv[1], ["output.report=false", "compute.workers=2"], out=out, quiet=True)
+
+run("parent")
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(run, ["child"]).get(100)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +146,12 @@ def test_a_run_ends_while_another_process_holds_the_launchers_pipe(survey, tmp_p
             assert not running.result(PATIENCE_SECONDS).failed
         finally:
             os.close(*copies)
+
+
+def test_a_fork_of_a_program_that_ran_workers_can_run_them_too(survey, start, tmp_path):
+    (tmp_path / "program.py").write_text(RUN_THEN_FORK)
+    assert ended(start("program", survey, cwd=tmp_path))[0] == 0
+    assert catalogs(tmp_path / "child") == catalogs(tmp_path / "parent")
 
 
 def test_a_full_disk_is_one_line_and_the_run_resumes(survey, expected, start, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent import futures
@@ -31,6 +32,7 @@ BYTES_PER_WORKER = 2 * 10**9
 TILES_PER_THREAD = 2
 # Enough waiting work for a cluster that scales with its queue to see the need.
 LEAST_TILES_ON_A_CLUSTER = 32
+OFFLOAD_THREAD = "Dask-Offload"
 
 
 class Pool:
@@ -72,6 +74,7 @@ class DaskPool(Pool):
         least_tiles: int = LEAST_TILES_ON_A_CLUSTER,
         workers_alive: Callable[[], bool] = lambda: True,
     ) -> None:
+        _revive_offload_thread()
         self.description = description
         self._client, self._least_tiles, self._workers_alive = client, least_tiles, workers_alive
         self._executor = client.get_executor(pure=False)
@@ -179,6 +182,17 @@ def memory() -> int:
 def suitable_workers(cores: int, memory: int) -> int:
     """A worker per core, as far as the memory allows."""
     return max(1, min(cores, memory // BYTES_PER_WORKER))
+
+
+def _revive_offload_thread() -> None:
+    """Dask keeps one thread for the life of a process, to unpack graphs and large messages.
+
+    A fork inherits the executor but not its thread, and would wait on it for ever.
+    """
+    from distributed import utils
+
+    if not any(thread.name.startswith(OFFLOAD_THREAD) for thread in threading.enumerate()):
+        utils._offload_executor = futures.ThreadPoolExecutor(1, OFFLOAD_THREAD)
 
 
 @contextmanager
