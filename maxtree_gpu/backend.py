@@ -15,6 +15,7 @@ back end may skip them.
 from __future__ import annotations
 
 import importlib
+import warnings
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -154,7 +155,9 @@ def resolve(device: Device) -> Backend:
         raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
     if device != "cpu":
         cuda = importlib.import_module("maxtree_gpu.cuda")
-        if device == "cuda" or cuda.available():
+        if device == "auto" and (fault := cuda.fault()):
+            warnings.warn(f"using the CPU, since {fault}", RuntimeWarning, stacklevel=1)
+        elif device == "cuda" or cuda.available():
             return cuda.backend()  # without a GPU, a DeviceError that says why
     return importlib.import_module("maxtree_gpu.cpu").backend()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from dataclasses import replace
 from functools import cache
@@ -49,6 +50,21 @@ def backend(plan: Plan | None = None) -> CudaBackend:
     from maxtree_gpu.cuda.cupy_runtime import current_card
 
     return replace(_checked_backend(current_card()), plan=plan or Plan())
+
+
+def fault() -> str:
+    """Why the card that is there cannot be used; empty if it can, or if there is none."""
+    return _fault(os.getpid()) if available() else ""
+
+
+@cache
+def _fault(process: int) -> str:
+    """Asked once in each process, since CUDA does not survive a fork."""
+    try:
+        backend()
+    except (DeviceError, MemoryError) as error:
+        return " ".join(str(error).split())
+    return ""
 
 
 @cache

@@ -251,6 +251,7 @@ def _module(runtime):
 def _forget_cards():
     cuda._look_for_cards.cache_clear()
     cuda._checked_backend.cache_clear()
+    cuda._fault.cache_clear()
     sys.modules.pop("maxtree_gpu.cuda.cupy_runtime", None)
 
 

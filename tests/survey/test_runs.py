@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 import emulator
 import skytree
 from emulator import fake_cupy
-from maxtree_gpu import cuda, placement
+from maxtree_gpu import DeviceError, cuda, placement
 from skytree import demo, science
 from skytree.config import CHECK_IMAGES, load_config
 from skytree.core.pixels import Pixels, Window
@@ -217,6 +217,33 @@ def test_auto_takes_a_gpu_only_for_enough_work(tmp_path, monkeypatch, pixels, de
     with fake_cupy.installed():
         finished = run(tmp_path / "small.fits", tmp_path / "out")
     assert finished.record["devices"][0].startswith(device)
+
+
+@pytest.mark.parametrize(
+    ("fault", "midway"),
+    [(OSError("no NVRTC"), False), (MemoryError("full"), False), (DeviceError("ECC"), True)],
+)
+def test_auto_leaves_an_unusable_card_for_the_cpu(tmp_path, monkeypatch, fault, midway):
+    def fail(*args, **options):
+        raise fault
+
+    monkeypatch.setattr(devices, "GPU_PIXELS_PER_WORKER", 0)
+    monkeypatch.setattr(placement, "MIN_GPU_PIXELS", 0)
+    demo.observe(demo.random_sky((96, 96))).writeto(tmp_path / "a.fits")
+    with fake_cupy.installed() as cupy:
+        if midway:
+            cuda.backend()
+        cupy.RawModule = cupy.empty = cupy.asarray = fail
+        finished = run(tmp_path / "a.fits", tmp_path / "auto")
+        with pytest.raises(skytree.SkytreeError, match=r"compute\.device|memory"):
+            run(tmp_path / "a.fits", tmp_path / "cuda", compute__device="cuda")
+    assert finished.record["devices"][0].startswith("cpu") and str(fault) in finished.summary()
+    assert same_rows(finished, run(tmp_path / "a.fits", tmp_path / "cpu", compute__device="cpu"))
+
+
+def test_a_doubtful_gain_is_told_in_the_summary(survey, tmp_path):
+    finished = run(survey.with_name("tile1.fits"), tmp_path, input__gain=1e20)
+    assert "the gain of 1e+20 (from config) looks too high" in finished.summary()
 
 
 def test_a_rerun_redoes_only_what_changed(inputs, undisturbed, tmp_path):

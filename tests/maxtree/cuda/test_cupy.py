@@ -86,6 +86,8 @@ def test_a_card_that_cannot_compile_is_refused(stand_in):
     stand_in.RawModule = raiser(OSError("libnvrtc is missing"))
     with pytest.raises(DeviceError, match="cannot run the kernels: libnvrtc is missing"):
         cuda.backend()
+    with pytest.warns(RuntimeWarning, match="using the CPU.*libnvrtc is missing"):
+        assert max_tree(np.eye(512, dtype=np.uint8)).device == "cpu"
 
 
 @pytest.mark.parametrize(("status", "error"), [(2, MemoryError), (700, DeviceError)])

@@ -6,12 +6,17 @@ import importlib.util
 import os
 import socket
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
 from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
     from maxtree_gpu.backend import Backend, Device
+    from skytree.survey.job import Job
+
+T = TypeVar("T")
 
 GPU_BYTES_PER_WORKER = 2 * 10**9  # a CUDA context of its own, and the trees of one chunk
 # A worker spends seconds on starting CUDA, and only over this much work does it win them back.
@@ -56,6 +61,26 @@ def backend_for(device: Device) -> Backend:
         return resolve(device)
     except DeviceError as error:
         raise SkytreeError(f"compute.device: {error}") from None
+
+
+def on_a_working_device(task: Callable[[Job], T], job: Job) -> T:
+    """Do a task. With "auto", a card that cannot do it leaves it to the CPU, with a note."""
+    from maxtree_gpu.backend import DeviceError
+
+    if job.device == "auto" and visible_gpus():
+        from maxtree_gpu import cuda
+
+        try:
+            if not (fault := cuda.fault()):
+                return task(job)
+        except (DeviceError, MemoryError) as error:
+            fault = str(error).partition("\n")[0]
+        notes = *job.tile.notes, f"the CPU stood in for the GPU ({fault})"
+        job = replace(job, device="cpu", tile=replace(job.tile, notes=notes))
+    try:
+        return task(job)
+    except DeviceError as error:
+        raise SkytreeError(f"compute.device: {error}") from error
 
 
 def device_name(device: Device) -> str:

@@ -17,6 +17,7 @@ from skytree.config.text import os_cause
 from skytree.core.errors import SkytreeError
 from skytree.io.source import discard_unpacked
 from skytree.io.tile import FailedTile
+from skytree.survey.cluster.devices import on_a_working_device
 from skytree.survey.cluster.pool import Pool, Task
 from skytree.survey.cluster.progress import Progress
 from skytree.survey.job import Finished, Job
@@ -47,11 +48,11 @@ def steps_of(job: Job) -> list[Step]:
     ]
 
 
-def tile_task(name: str, *arguments: Any) -> Any:
+def tile_task(name: str, job: Job, *arguments: Any) -> Any:
     """Call a function of `survey.tile.process` by name, so that only workers load the science."""
     from skytree.survey.tile import process
 
-    return getattr(process, name)(*arguments)
+    return on_a_working_device(lambda job: getattr(process, name)(job, *arguments), job)
 
 
 def process_tiles(
