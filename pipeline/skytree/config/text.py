@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
+import io
+import math
 import os
 import unicodedata
 from collections.abc import Iterable
@@ -12,17 +13,14 @@ from pathlib import Path
 from skytree.core.errors import SkytreeError
 
 LONGEST_QUOTE = 60
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# UTF-16 and UTF-32 need their byte-order mark. Latin-1 takes the few bytes that cp1252 lacks.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def read_text(path: Path, max_bytes: int) -> str:
     """The file's text, with Unix line ends and no byte-order mark."""
+    from charset_normalizer import from_bytes
+
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -30,14 +28,19 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise SkytreeError(f"{path}: {os_cause(error)}") from None
     if len(content) > max_bytes:
         raise SkytreeError(f"{path}: larger than the limit of {max_bytes >> 20} MiB")
-    marked = (name for mark, name in BYTE_ORDER_MARKS if content.startswith(mark))
-    try:
-        text = content.decode(next(marked, "utf-8-sig"))
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
+    # A sample of one byte leaves the first encoding that fits the whole file. Judged by its
+    # language, a table's UTF-8 `São, α` would be taken for cp1252.
+    matches = from_bytes(
+        content,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    if "\0" in (text := str(matches.best())):
         raise SkytreeError(f"{path}: not a text file (save it as UTF-8)")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return io.StringIO(text, newline=None).read().removesuffix("\x1a")
 
 
 def system_name(text: str) -> str:
