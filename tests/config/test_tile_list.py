@@ -31,6 +31,19 @@ def test_a_table_reads_the_same_however_it_was_saved(load, tmp_path, text, encod
     assert rows == [("0010", tmp_path / "é a.fits", 25.5), ("NA", tmp_path / "b.fits", None)]
 
 
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ("#1,a.fits\n#old,b.fits\n#3,c.fits", ["#1", "#3"]),
+        ("1,a.fits\n#2,b.fits\n3,c.fits", ["1", "3"]),
+        ('1,a.fits\n"#2",b.fits\n"# bad, so left out",', ["1", "#2"]),
+        ('# cloudy, "see the log\n1,a.fits\n2,b.fits', ["1", "2"]),
+    ],
+)
+def test_a_name_that_begins_with_a_hash_is_told_from_a_comment(load, rows, names):
+    assert [tile.name for tile in load(f"name,image\n{rows}")] == names
+
+
 def test_a_plain_list_has_one_image_a_line(load):
     tiles = load('# the image list\r\nimage 1, b.fits  # good\r\n\r\n"c#2.fits"\r\n')
     assert [tile.image.name for tile in tiles] == ["image 1, b.fits", "c#2.fits"]
@@ -47,6 +60,7 @@ def test_a_plain_list_has_one_image_a_line(load):
         ("image,file\na,b\n", "two columns give `image`"),
         ("image,gain\n,2\n", "line 2: this tile has no `image`"),
         ("a.fits,w.fits\n", "line 1: .*needs a first line of headings"),
+        ('image,notes\na,"thin cloud\nb,\n', "line 2: a double quote is never closed"),
         ("image\n", "the list is empty"),
     ],
 )

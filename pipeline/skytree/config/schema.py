@@ -144,7 +144,7 @@ class Photometry:
         (Length(5.0),), list_of(LENGTH, 32), "The radii of `flux_aper1`, `flux_aper2` and so on."
     )
     positions: Path | None = key(
-        None, PATH, "A CSV or FITS table of `ra` and `dec`, or `x` and `y`, for forced photometry."
+        None, PATH, "A table of `ra` and `dec`, or `x` and `y`, for forced photometry."
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skytree.config.document import Node
 from skytree.config.schema import ImageSettings
-from skytree.config.table import TextTable, column_key, parse_table
+from skytree.config.table import Row, TextTable, column_key, parse_table
 from skytree.config.text import nearest, quoted, read_text
 from skytree.core.errors import SkytreeError
 
@@ -77,7 +77,7 @@ def _table_entries(table: TextTable, path: Path) -> list[Node]:
             cure = f"did you mean `{close}`?" if close else "head it `weight`, `mask` or `comment`"
             raise SkytreeError(f"{path}: unknown column {quoted(heading)}; {cure}")
     entries = []
-    for line, cells in table.rows:
+    for line, cells in sorted(table.rows + _numbered_rows(table, columns[0])):
         row, values = Node(None, f"{path}, line {line}", path.parent), {}
         for key, cell in zip(columns, cells, strict=True):
             if _has_decimal_comma(key, cell, table.delimiter):
@@ -86,6 +86,13 @@ def _table_entries(table: TextTable, path: Path) -> list[Node]:
                 values[key] = row.holding(cell)
         entries.append(row.holding(values))
     return entries
+
+
+def _numbered_rows(table: TextTable, first_column: str) -> list[Row]:
+    """Tiles named like `#1`. Where others are named like `2`, those are commented out instead."""
+    if first_column != "name" or any(cells[0].isdecimal() for _, cells in table.rows):
+        return []
+    return [(line, cells) for line, cells in table.hashed if cells[0][1:].isdecimal()]
 
 
 def _has_decimal_comma(key: str, cell: str, delimiter: str) -> bool:

@@ -4,30 +4,31 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from skytree.config.table import column_key, parse_table
-from skytree.config.text import quoted, read_text
+from skytree.config.text import quoted
 from skytree.core.errors import SkytreeError
-from skytree.io.fits.structure import PACKINGS, reading, scan
+from skytree.io.tables.coordinates import ICRS, degrees_per_unit, frame_of, to_icrs
 from skytree.io.tables.rows import read_rows, write_rows
+from skytree.io.tables.user_table import UserColumn, UserTable, read_user_table
 
-MAX_TEXT_BYTES = 64 << 20
-MAX_FITS_BYTES = 1 << 30
 SKY_COLUMNS = (
     *(("ra", "dec"), ("ra_deg", "dec_deg"), ("radeg", "decdeg"), ("ra_icrs", "de_icrs")),
     *(("raj2000", "dej2000"), ("raj2000", "decj2000"), ("ra_j2000", "dec_j2000")),
     *(("alphawin_j2000", "deltawin_j2000"), ("alpha_j2000", "delta_j2000")),
+    *(("ra_icrs", "dec_icrs"), ("radeg", "dedeg"), ("ra2000", "dec2000"), ("ra_rad", "dec_rad")),
+    *(("rab1950", "deb1950"), ("ra_b1950", "dec_b1950"), ("alpha_b1950", "delta_b1950")),
+    *(("ra1950", "de1950"), ("ra1950", "dec1950")),
 )
 FIRST_PIXEL = {("x", "y"): 0, ("xwin_image", "ywin_image"): 1, ("x_image", "y_image"): 1}
 ID_COLUMNS = ("id", "name", "source_id", "objid", "object", "number")
-SEXAGESIMAL = re.compile(r"([+-]?)(\d+)[:hd° ] *(\d+)[:m'′ ] *(\d+\.?\d*)[s\"″]?")
+SEXAGESIMAL = re.compile(r"([+-]?)(\d+)([:hd° ]) *(\d+)[:m'′ ] *(\d+\.?\d*)[s\"″]?")
+MOST_PIXELS = 1e9
 
 
 @dataclass(frozen=True)
@@ -50,112 +51,111 @@ class Positions:
         return cls(**columns)
 
 
-@dataclass(frozen=True)
-class _Table:
-    columns: dict[str, Any]
-    places: list[str] | None = None  # for messages; a FITS table's are its row numbers
-    decimal_comma: bool = False
-
-
 def read_positions(path: Path) -> Positions:
-    """Read a CSV or FITS table that has `ra` and `dec`, or `x` and `y`."""
-    with reading(path) as stream:
-        is_fits = stream.read(8).startswith((b"SIMPLE", *(mark for mark, _ in PACKINGS.values())))
-    table = _fits_table(path) if is_fits else _text_table(path)
+    """Read a table that has `ra` and `dec`, or `x` and `y`."""
+    table = read_user_table(path, lambda keys: bool(_pair((*SKY_COLUMNS, *FIRST_PIXEL), keys)))
     if table is None:
         raise SkytreeError(f"{path}: has no columns headed `ra` and `dec`, or `x` and `y`")
-    sky, pixels = _pair(SKY_COLUMNS, table.columns), _pair(FIRST_PIXEL, table.columns)
-    values: dict[str, Any] = {}
-    if sky:
-        values["ra"] = _numbers(path, table, sky[0], limit=360, sexagesimal=15) % 360
-        values["dec"] = _numbers(path, table, sky[1], limit=90, sexagesimal=1)
-    if pixels:
-        values["x"], values["y"] = (_numbers(path, table, k) - FIRST_PIXEL[pixels] for k in pixels)
-    if not (count := len(next(iter(values.values())))):
+    columns = {column.key: column for column in table.columns}
+    sky, pixels = _pair(SKY_COLUMNS, columns), _pair(FIRST_PIXEL, columns)
+    if pixels and degrees_per_unit(columns[pixels[0]]):
+        if not sky:
+            raise SkytreeError(f"{path}: `{pixels[0]}` and `{pixels[1]}` must be in pixels")
+        pixels = None  # offsets on the sky
+    axes = dict(zip(("ra", "dec"), sky or (), strict=False))
+    axes |= zip(("x", "y"), pixels or (), strict=False)
+    for key in axes.values():
+        if sum(column.key == key for column in table.columns) > 1:
+            raise SkytreeError(f"{path}: two columns are headed `{key}`")
+    values = {axis: _numbers(columns[key], axis, table.decimal_comma) for axis, key in axes.items()}
+    if not len(rows := _data_rows(table, values.values())):
         raise SkytreeError(f"{path}: the table has no rows")
-    ids = next((table.columns[k] for k in ID_COLUMNS if k in table.columns), range(1, count + 1))
-    return Positions(np.array([_id(i) for i in ids]), " and ".join(sky or pixels or ()), **values)
+    for axis, key in axes.items():
+        values[axis] = values[axis][rows]
+        _require_in_range(path, table, columns[key], axis, values[axis], rows)
 
-
-def _id(value: Any) -> str:
-    return value.decode("latin-1").strip() if isinstance(value, bytes) else str(value)
-
-
-def _pair(pairs: Iterable[tuple[str, str]], names: Iterable[str]) -> tuple[str, str] | None:
-    return next((pair for pair in pairs if set(pair) <= set(names)), None)
-
-
-def _has_positions(names: Iterable[str]) -> bool:
-    return _pair((*SKY_COLUMNS, *FIRST_PIXEL), names) is not None
-
-
-def _text_table(path: Path) -> _Table | None:
-    def is_header(headings: list[str], _delimiter: str) -> bool:
-        return _has_positions([column_key(heading) for heading in headings])
-
-    if not (table := parse_table(read_text(path, MAX_TEXT_BYTES), path, is_header)):
-        return None
-    keys = [column_key(heading) for heading in table.columns]
-    for heading, key in zip(table.columns, keys, strict=True):
-        if any(key in pair for pair in (*SKY_COLUMNS, *FIRST_PIXEL)):
-            if keys.count(key) > 1:
-                raise SkytreeError(f"{path}: two columns are headed `{key}`")
-            if re.search(r"[(\[] *(rad|radians?|h|hr|hours?) *[)\]]", heading.lower()):
-                raise SkytreeError(f"{path}: {quoted(heading)} must be in degrees")
-    columns = {key: [cells[index] for _, cells in table.rows] for index, key in enumerate(keys)}
-    return _Table(columns, [f"line {line}" for line, _ in table.rows], table.delimiter != ",")
-
-
-def _fits_table(path: Path) -> _Table | None:
-    from astropy.io import fits
-
-    file = scan(path)
-    if file.stored.end > MAX_FITS_BYTES:
-        raise SkytreeError(f"{path}: larger than the limit of {MAX_FITS_BYTES >> 30} GiB")
-    wanted = {*ID_COLUMNS, *(key for pair in (*SKY_COLUMNS, *FIRST_PIXEL) for key in pair)}
-    try:
-        with warnings.catch_warnings(action="ignore"), fits.open(path) as hdus:
-            for hdu in hdus:
-                found = {column_key(c.name): c for c in getattr(hdu, "columns", ())}
-                if _has_positions(found):
-                    return _Table({k: _column(hdu, c) for k, c in found.items() if k in wanted})
-    except Exception as error:  # astropy raises anything from KeyError to TypeError on bad cards
-        raise SkytreeError(f"{path}: the table cannot be read ({quoted(error)})") from None
-    return None
-
-
-def _column(hdu: Any, column: Any) -> np.ndarray:
-    values = np.array(hdu.data[column.name]).reshape(len(hdu.data))
-    unit = (column.unit or "").lower()
-    if values.dtype.kind == "f" and unit.startswith(("rad", "h")):
-        return np.degrees(values.astype(float)) if unit.startswith("rad") else 15.0 * values
-    return values
-
-
-def _numbers(
-    path: Path, table: _Table, key: str, limit: float = 1e9, sexagesimal: float = math.nan
-) -> np.ndarray:
-    """A column within ±`limit`. `sexagesimal` is the degrees in the first field of `1:02:03`."""
-    cells = table.columns[key]
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
-        values = cells.astype(float)
+    origin = " and ".join(sky or pixels or ())
+    if sky:
+        frame = _frame(path, table, columns, sky, rows)
+        values["ra"], values["dec"] = to_icrs(values["ra"], values["dec"], frame)
+        origin += "" if frame == ICRS else f" in {frame}"
+    if pixels:
+        values |= {axis: values[axis] - FIRST_PIXEL[pixels] for axis in "xy"}
+    if named := next((columns[key] for key in ID_COLUMNS if key in columns), None):
+        ids = np.array(named.texts())[rows]
     else:
-        values = np.array([_number(_id(c), table.decimal_comma, sexagesimal) for c in cells], float)
-    if (bad := np.flatnonzero(~(np.abs(values) <= limit))).size:
-        place = table.places[bad[0]] if table.places else f"row {bad[0] + 1}"
-        what = f"degrees within ±{limit:g}" if sexagesimal > 0 else "a number"
-        raise SkytreeError(f"{path}, {place}: `{key}` must be {what}, not {quoted(cells[bad[0]])}")
-    return values
+        ids = np.array([str(row + 1) for row in range(len(rows))])
+    return Positions(ids, origin, **values)
 
 
-def _number(text: str, decimal_comma: bool, sexagesimal: float) -> float:
+def _pair(pairs: Iterable[tuple[str, str]], keys: Collection[str]) -> tuple[str, str] | None:
+    return next((pair for pair in pairs if set(pair) <= set(keys)), None)
+
+
+def _data_rows(table: UserTable, coordinates: Collection[np.ndarray]) -> np.ndarray:
+    """All but the comments. A line that begins with `#` is a row if it has a whole position."""
+    kept = np.ones(len(table.columns[0].cells), bool)
+    kept[table.hashed] = np.isfinite([values[table.hashed] for values in coordinates]).all(axis=0)
+    return np.flatnonzero(kept)
+
+
+def _frame(
+    path: Path,
+    table: UserTable,
+    columns: dict[str, UserColumn],
+    sky: tuple[str, str],
+    rows: np.ndarray,
+) -> str:
+    """The one frame of all rows. Observing lists give it in a column."""
+    equinoxes = set(np.array(columns["equinox"].texts())[rows]) if "equinox" in columns else {""}
+    try:
+        ra, dec = (columns[key] for key in sky)
+        frames = {frame_of(ra, dec, f"{table.frame} {equinox}") for equinox in equinoxes}
+    except ValueError as error:
+        raise SkytreeError(f"{path}: {error}") from None
+    if len(frames) > 1:
+        raise SkytreeError(f"{path}: the rows differ in `equinox`; bring them to one")
+    return frames.pop()
+
+
+def _require_in_range(
+    path: Path,
+    table: UserTable,
+    column: UserColumn,
+    axis: str,
+    values: np.ndarray,
+    rows: np.ndarray,
+) -> None:
+    limit = {"ra": 360, "dec": 90}.get(axis, MOST_PIXELS)
+    if (bad := rows[~(np.abs(values) <= limit)]).size:
+        what = f"degrees within ±{limit:g}" if limit < MOST_PIXELS else "a number"
+        if (degrees_per_unit(column) or 1) != 1:
+            what = f"within ±{limit:g} degrees, in the unit that the table gives it"
+        given = quoted(column.texts()[bad[0]])
+        raise SkytreeError(
+            f"{path}, {table.place(bad[0])}: `{column.key}` must be {what}, not {given}"
+        )
+
+
+def _numbers(column: UserColumn, axis: str, decimal_comma: bool) -> np.ndarray:
+    """Degrees or pixels, and NaN for a cell that holds no number."""
+    unit = degrees_per_unit(column) or 1.0
+    if isinstance(column.cells, np.ndarray) and column.cells.dtype.kind in "fiu":
+        return np.ma.filled(column.cells.astype(float), np.nan) * unit
+    return np.array([_number(text, axis, unit, decimal_comma) for text in column.texts()], float)
+
+
+def _number(text: str, axis: str, unit: float, decimal_comma: bool) -> float:
+    """astropy's `Angle` parses these forms too, but takes a minute over a long table."""
     text = text.replace("\N{MINUS SIGN}", "-").removesuffix("°")
     if decimal_comma:
         text = text.replace(",", ".")
     try:
-        return float(text)
+        return float(text) * unit
     except ValueError:
-        if not (parts := SEXAGESIMAL.fullmatch(text)) or max(int(parts[3]), float(parts[4])) > 60:
-            return math.nan
-    size = int(parts[2]) + int(parts[3]) / 60 + float(parts[4]) / 3600
-    return sexagesimal * (-size if parts[1] == "-" else size)
+        parts = SEXAGESIMAL.fullmatch(text) if axis in ("ra", "dec") else None
+    if not parts or max(int(parts[4]), float(parts[5])) > 60:
+        return math.nan
+    size = int(parts[2]) + int(parts[4]) / 60 + float(parts[5]) / 3600
+    in_hours = axis == "ra" and parts[3] not in "d°"
+    return (15 if in_hours else 1) * (-size if parts[1] == "-" else size)
