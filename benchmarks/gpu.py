@@ -1,7 +1,7 @@
 """Test the CUDA back end on a real card, then time it against the CPU at its best.
 
-Needs numpy, numba and cupy, and no installation. Where pytest is present, the library's test
-suite runs on the card as well. Exits with 1 if any result differs from the CPU's.
+Needs numpy, cupy and a C++ compiler, and no installation. Where pytest is present, the library's
+test suite runs on the card as well. Exits with 1 if any result differs from the CPU's.
 
     compute-sanitizer --tool memcheck python benchmarks/gpu.py --check-only --side 40
 """
@@ -35,7 +35,7 @@ PLANS = {
     "published, CAS": dataclasses.replace(PUBLISHED, column_height=1, atomic="cas"),
 }
 NODE_COLUMNS = ("parent", "level", "area", "flux", "peak", "contrast", "covariance", "bbox")
-BRANCH_COLUMNS = ("peak_pixel", "saddle", "area", "area_at", "flux", "covariance", "bbox")
+BRANCH_COLUMNS = ("parent", "peak_pixel", "saddle", "area", "area_at", "flux", "covariance", "bbox")
 PATIENCE_SECONDS = 1.0  # CONNECT is very slow on deep images: stop repeating after this long
 
 
@@ -74,6 +74,7 @@ def attributes(image, device):
         found = {f"nodes.{name}": getattr(tree.nodes, name) for name in NODE_COLUMNS}
         found |= {f"branches.{name}": getattr(branches, name) for name in BRANCH_COLUMNS}
         found["labels"] = tree.labels(branches.node)
+        found["branches.labels"] = tree.branches(min_contrast=1, keep_islands=True).labels()
         results |= {f"{name} with floor {floor}": value for name, value in found.items()}
     if image.ndim == 2:
         results["convolve"] = maxtree_gpu.convolve(image, [0.25, 0.5, 0.25], device=device)

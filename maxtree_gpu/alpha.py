@@ -76,7 +76,7 @@ def _grid(backend: Backend, image: Array) -> tuple[Encoded, Array]:
     across = _difference(backend, image[:, :-1], image[:, 1:])
     down = _difference(backend, image[:-1], image[1:])
     weights = xp.concatenate([xp.zeros(1, down.dtype), across.reshape(-1), down.reshape(-1)])
-    keys, decode = encode_reversed(backend, weights)
+    keys, decode, _ = encode_reversed(backend, weights)
     across = keys[1 : 1 + across.size].reshape(across.shape)
     down = keys[1 + across.size :].reshape(down.shape)
     pixels = _lightest_edges(backend, across, down) if height * width > 1 else keys[0]

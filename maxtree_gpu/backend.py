@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import importlib
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -28,6 +29,11 @@ Array: TypeAlias = Any  # a NumPy or a CuPy array
 Reduction: TypeAlias = Literal["sum", "min", "max"]
 
 MAX_PIXELS = 2**31 - 1  # parents are int32
+REDUCTIONS = ("sum", "min", "max")  # kernels know them by their places here
+BRANCH_COLUMNS = (
+    *("peak_pixel", "peak_key", "lowest_pixel", "parent"),
+    *("peak", "saddle", "contrast", "area"),
+)
 
 
 class DeviceError(RuntimeError):
@@ -40,6 +46,26 @@ class Compact(NamedTuple):
     representative: Array  # int32 (nodes,): the node's last own pixel, flat; increasing
     parent: Array  # int32 (nodes,): a node's number, -1 at the root
     node_of_pixel: Array  # int32, shaped like the image
+
+
+class Query(NamedTuple):
+    """Which branches to list, and what keys mean. Mirrors the record in branches.h."""
+
+    min_peak: float
+    min_contrast: float
+    base: float  # the saddle of an island
+    keep_islands: bool
+    ground_key: int  # pixels at or below it are in no branch; -1 if there are none
+    pixels: int  # of the whole image
+    scale: int  # these two as in `keys.Scale`
+    offset: int
+
+
+class BranchTable(NamedTuple):
+    """The listed branches, in reading order of their peaks."""
+
+    columns: np.ndarray  # float64, on the host: BRANCH_COLUMNS, then the area at each fraction
+    labels: Callable[[], Array]  # paints them on the device; the ground is 0
 
 
 class Hierarchy(Protocol):
@@ -56,14 +82,6 @@ class Hierarchy(Protocol):
 
     def nearest(self, selected: Array) -> Array:
         """Each node's nearest ancestor-or-self for which bool `selected` holds, else -1 (int32)."""
-
-    def climb(self, starts: Array, keys: Array, thresholds: Array) -> Array:
-        """For each i, the ancestor of `starts[i]` nearest the root with a key >= `thresholds[i]`.
-
-        That is `starts[i]` itself if it has no such ancestor. `keys` is int64 (nodes,) and never
-        grows from a child to its parent. `starts` (int32) and `thresholds` (int64) have the same
-        length, which may be 0. Returns int32.
-        """
 
 
 class Backend(Protocol):
@@ -89,28 +107,6 @@ class Backend(Protocol):
     def run(self, kernel: Kernel, items: int, *args: Any) -> None:
         """Run a kernel of `maxtree_gpu.kernels` that has this many items, on device arrays."""
 
-    def convolve(self, image: Array, taps: np.ndarray) -> Array:
-        """Filter a 2-D float32 image along x, then the result along y. It is 0 outside.
-
-        `taps` is a float32 host array of odd length 2r + 1, symmetric about `taps[r]`; r may
-        exceed the image's sides. Each pass is exactly, in float32, every operation rounded to
-        nearest, with no fused multiply-add and with denormals kept:
-
-            out = taps[r] * v[i]
-            for k in 1, ..., r:  out = out + taps[r + k] * (v[i - k] + v[i + k])
-        """
-
-    def float_keys(self, image: Array, floor_key: int) -> Array:
-        """The uint32 keys of a float32 array of any shape, from its bits alone.
-
-        key = 0                    for NaN
-              0x80000000           for -0.0
-              bits | 0x80000000    if the sign bit is clear
-              ~bits                otherwise
-
-        and the result is max(key, floor_key) - floor_key.
-        """
-
     def build(self, keys: Array, connectivity: int, threads: int | None) -> Array:
         """The canonical max-tree of uint8, uint16 or uint32 `keys`: int32, shaped like them.
 
@@ -131,7 +127,7 @@ class Backend(Protocol):
         """
 
     def take(self, values: Array, index: Array) -> Array:
-        """`values[index]` for 1-D `values` and an int32 `index` of any shape; -1 is the last."""
+        """`values[index]` for 1-D `values` of up to 64 bits and any int32 `index`; -1 is last."""
 
     def reduce_at(self, target: Array, index: Array, values: Array, reduction: Reduction) -> None:
         """In place, for every i: target[index[i]] = reduction(target[index[i]], values[i]).
@@ -142,6 +138,15 @@ class Backend(Protocol):
 
     def hierarchy(self, parent: Array) -> Hierarchy:
         """Prepare the tree whose nodes have these int32 parents, with -1 at its only root."""
+
+    def branches(
+        self, keys: Array, parent: Array, query: Query, levels: Array, fractions: np.ndarray
+    ) -> BranchTable:
+        """The branches of `parent = build(keys, ...)`, as branches.h defines them.
+
+        `levels` is float64: that of each key if they are ranks, else empty. `fractions` is a
+        float64 host array.
+        """
 
 
 Device: TypeAlias = Literal["auto", "cpu", "cuda"] | str | Backend

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from maxtree_gpu.backend import MAX_PIXELS, Array, Backend
+from maxtree_gpu.backend import BRANCH_COLUMNS, Array, Backend, Query, resolve
 from maxtree_gpu.keys import Encoded
-from maxtree_gpu.measure import INT64, Regions, distance, widened
+from maxtree_gpu.measure import Regions, widened
+from maxtree_gpu.tree import Core
 
-PIXEL_BITS = 31
-LAZY_COLUMNS = ("flux", "centroid", "covariance", "bbox")
+LAZY_COLUMNS = ("node", "flux", "centroid", "covariance", "bbox")
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,11 @@ class Branches:
     A branch is a regional maximum with all the ancestors of which it is the highest peak; of two
     equal peaks the earlier is the higher. The floor's node belongs to no branch. `area`, `flux`,
     `centroid`, `covariance` and `bbox` describe the branch's lowest node above its saddle, as the
-    columns of `tree.nodes` do; the last four are computed when they are first read, for which the
-    table keeps its tree's arrays. A pickle or a `copy.copy` has every column and none of those.
+    columns of `tree.nodes` do; the last four, and `node`, are computed when they are first read,
+    for which the table keeps its tree's arrays. A pickle or a `copy.copy` has every column and none
+    of those.
     """
 
-    node: np.ndarray  # int32: the branch's lowest node
     parent: np.ndarray  # int32: the row of the branch that it joins at its saddle; -1 for an island
     peak_pixel: np.ndarray  # int64, flat: the first pixel of the maximum
     peak: np.ndarray  # float64: its level
@@ -38,12 +38,10 @@ class Branches:
     # int64 (rows, fractions): the area of the peak's component at the level fraction * peak, even
     # below the saddle. At or below the floor that is the whole image.
     area_at: np.ndarray
-    _labels: Callable[[], Array] = field(repr=False)
-    _regions: Callable[[], Regions] = field(repr=False)
-    _encoded: Encoded = field(repr=False)
+    _tree: _InTree = field(repr=False)
 
     def __len__(self) -> int:
-        return len(self.node)
+        return len(self.peak)
 
     def __getstate__(self) -> dict[str, np.ndarray]:
         names = *(name for name in vars(self) if not name.startswith("_")), *LAZY_COLUMNS
@@ -54,26 +52,31 @@ class Branches:
 
         The floor, and pixels with no such branch, get 0. The image stays on the tree's device.
         """
-        if "_labels" not in vars(self):
+        if "_tree" not in vars(self):
             raise ValueError("a copy of the branches has no tree, and so no labels")
-        return self._labels()
+        return self._tree.labels()
+
+    @cached_property
+    def node(self) -> np.ndarray:
+        """int32: the branch's lowest node."""
+        return self._tree.nodes()
 
     @cached_property
     def flux(self) -> np.ndarray:
-        regions, (keys, decode) = self._regions(), self._encoded
+        regions, (keys, decode, _) = self._tree.regions, self._tree.encoded
         return regions.sum(decode(keys.reshape(-1).take(regions.pixels)))
 
     @cached_property
     def centroid(self) -> np.ndarray:
-        return self._regions().centroid()
+        return self._tree.regions.centroid()
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        return self._regions().covariance()
+        return self._tree.regions.covariance()
 
     @cached_property
     def bbox(self) -> np.ndarray:
-        return self._regions().bbox()
+        return self._tree.regions.bbox()
 
     @property
     def x(self) -> np.ndarray:
@@ -96,113 +99,106 @@ class Branches:
         return self.covariance[:, -2, -2]
 
 
+@dataclass(frozen=True)
+class _InTree:
+    """Where the branches lie in their tree.
+
+    A back end takes the root for the ground even where there is no floor. Then the highest branch,
+    the *trunk*, owns the root, and the back end's other islands join the trunk there.
+    """
+
+    core: Core
+    encoded: Encoded
+    paint: Callable[[], Array]
+    lowest_pixel: np.ndarray
+    parent: np.ndarray  # above the ground
+    trunk: int | None
+
+    def labels(self) -> Array:
+        image = self.paint()
+        if self.trunk is not None:
+            image[image == 0] = self.trunk + 1
+        return image
+
+    def nodes(self) -> np.ndarray:
+        backend, node_of_pixel = self.core.backend, self.core.form.node_of_pixel.reshape(-1)
+        nodes = backend.to_host(backend.take(node_of_pixel, backend.asarray(self.lowest_pixel)))
+        if self.trunk is not None:
+            nodes[self.trunk] = self.core.root
+        return nodes
+
+    @cached_property
+    def regions(self) -> Regions:
+        """The rows form a tree so small that a GPU would spend its time on launches."""
+        backend, host, rows = self.core.backend, resolve("cpu"), len(self.parent)
+        labels = self.paint().reshape(-1)
+        pixels = backend.xp.flatnonzero(labels != 0)
+        under_one_root = np.append(np.where(self.parent < 0, rows, self.parent), np.int32(-1))
+        return Regions(
+            backend=backend,
+            node_backend=host,
+            hierarchy=host.hierarchy(under_one_root),
+            node_count=rows + 1,
+            shape=self.encoded.keys.shape,
+            pixels=pixels,
+            owners=labels.take(pixels) - 1,
+            measured=rows,
+        )
+
+
 def find_branches(
-    backend: Backend,
+    core: Core,
     encoded: Encoded,
     pixel_parent: Array,
     floor: float | None,
+    floor_has_key: bool,
     min_peak: float,
     min_contrast: float,
     keep_islands: bool,
     fractions: Sequence[float],
 ) -> Branches:
-    xp, to_host = backend.xp, backend.to_host
-    regions, parent, pixel_keys, level = _above_floor(backend, encoded, pixel_parent, floor)
-    root, height = int(parent.argmin()), widened(backend, level)
-    root_level = level[root].item()
-    if math.isnan(root_level):
-        height[root] = -math.inf
-    root_is_floor = floor is not None and root_level <= floor
-
-    places = MAX_PIXELS - xp.arange(len(pixel_keys), dtype=np.int64)
-    summit = regions.reduce((pixel_keys.astype(np.int64) << PIXEL_BITS) | places, "max")
-    ends_branch = summit != backend.take(summit, parent)
-    if root_is_floor:
-        ends_branch |= parent == root
-    ends_branch[root] = not root_is_floor
-
-    node = xp.flatnonzero(ends_branch)
-    place = MAX_PIXELS - (summit[node] & MAX_PIXELS)
-    top = regions.owners[place]
-    peak, saddle = height[top], height[parent[node]]
-    if not root_is_floor:
-        saddle[node == root] = height[root] if floor is None else floor
-    contrast = distance(backend, peak, saddle)
-    stands_out = contrast >= min_contrast
-    if keep_islands:
-        stands_out |= (parent[node] if root_is_floor else node) == root
-    rows = xp.flatnonzero((peak >= min_peak) & stands_out)
-    rows = rows[xp.argsort(place[rows])]
-    node, top, peak = node[rows].astype(np.int32), top[rows], peak[rows]
-
-    label = xp.zeros(len(parent) + 1, np.int32)  # the spare one is the label of "none", -1
-    label[node] = xp.arange(1, len(node) + 1, dtype=np.int32)
-    label[:-1] = backend.take(label, regions.hierarchy.nearest(label[:-1] > 0))
-
-    def labels() -> Array:
-        image = xp.zeros(encoded.keys.size, np.int32)
-        image[regions.pixels] = backend.take(label, regions.owners)
-        return image.reshape(encoded.keys.shape)
-
-    measured = node.copy()
-    if floor is None and len(parent) > 1:  # the root is at its own saddle, not above it
-        measured[node == root] = xp.argmax((parent == root) & (summit == summit[root]))
-
-    area = regions.area.copy()
-    area[root] = encoded.keys.size
-    area_at = xp.empty((len(node), len(fractions)), np.int64)
-    sortable_height = _sortable(backend, height)
-    for column, fraction in enumerate(fractions):
-        cut = peak * float(fraction) if fraction else xp.zeros_like(peak)
-        component = regions.hierarchy.climb(top, sortable_height, _sortable(backend, cut))
-        area_at[:, column] = area[component] * (cut <= peak)
-
-    return Branches(
-        node=to_host(node),
-        parent=to_host(label[parent[node]] - 1),
-        peak_pixel=to_host(regions.pixels[place[rows]]),
-        peak=to_host(peak),
-        saddle=to_host(saddle[rows]),
-        contrast=to_host(contrast[rows]),
-        area=to_host(area[measured]),
-        area_at=to_host(area_at),
-        _labels=labels,
-        _regions=cache(partial(regions.of_few, measured, parent)),
-        _encoded=encoded,
-    )
-
-
-def _above_floor(
-    backend: Backend, encoded: Encoded, pixel_parent: Array, floor: float | None
-) -> tuple[Regions, Array, Array, Array]:
-    """The whole tree, made from the root's representative and the pixels above the floor.
-
-    Returns its regions, its nodes' parents, those pixels' keys and the nodes' levels.
-    """
-    xp, keys, pointers = backend.xp, encoded.keys.reshape(-1), pixel_parent.reshape(-1)
-    if floor is not None and encoded.decode(xp.zeros(1, keys.dtype)).item() <= floor:
-        listed = keys != 0
-        listed |= pointers < 0
-        pixels = xp.flatnonzero(listed)
-        place = xp.empty(len(keys) + 1, np.int32)
-        place[pixels], place[-1] = xp.arange(len(pixels), dtype=np.int32), -1
-        keys, pointers = keys.take(pixels), backend.take(place, pointers.take(pixels))
+    backend, (keys, _, scale) = core.backend, encoded
+    assert scale is not None
+    if floor is None:
+        ground_key, base = _root_as_ground(backend, encoded)
     else:
-        pixels = xp.arange(len(keys), dtype=np.int64)
-    representative, parent, owners = backend.compact(pointers, keys)
-    regions = Regions(
-        backend=backend,
-        node_backend=backend,
-        hierarchy=backend.hierarchy(parent),
-        node_count=len(parent),
-        shape=encoded.keys.shape,
-        pixels=pixels,
-        owners=owners,
+        ground_key, base = 0 if floor_has_key else -1, float(floor)
+    query = Query(
+        min_peak=float(min_peak),
+        min_contrast=float(min_contrast),
+        base=base,
+        keep_islands=bool(keep_islands) and floor is not None,
+        ground_key=ground_key,
+        pixels=keys.size,
+        scale=scale.kind,
+        offset=scale.offset,
     )
-    return regions, parent, keys, encoded.decode(backend.take(keys, representative))
+    levels = backend.xp.empty(0, float) if scale.levels is None else widened(backend, scale.levels)
+    cuts = np.array([float(fraction) for fraction in fractions])
+    table, paint = backend.branches(keys, pixel_parent, query, levels, cuts)
+
+    column = dict(zip(BRANCH_COLUMNS, table, strict=False))
+    parent = column["parent"].astype(np.int32)
+    trunk = int(column["peak_key"].argmax()) if floor is None and len(parent) else None
+    lowest_pixel = column["lowest_pixel"].astype(np.int32)
+    in_tree = _InTree(core, encoded, paint, lowest_pixel, parent.copy(), trunk)
+    if trunk is not None:
+        parent[parent < 0], parent[trunk] = trunk, -1
+    return Branches(
+        parent=parent,
+        peak_pixel=column["peak_pixel"].astype(np.int64),
+        peak=column["peak"].copy(),
+        saddle=column["saddle"].copy(),
+        contrast=column["contrast"].copy(),
+        area=column["area"].astype(np.int64),
+        area_at=table[len(BRANCH_COLUMNS) :].T.astype(np.int64, order="C"),
+        _tree=in_tree,
+    )
 
 
-def _sortable(backend: Backend, values: Array) -> Array:
-    """int64 in the order of these float64."""
-    bits = values.view(np.int64)
-    return backend.xp.where(bits < 0, -(bits & INT64.max), bits)
+def _root_as_ground(backend: Backend, encoded: Encoded) -> tuple[int, float]:
+    """The root's key, or -1 if it is the only node and so itself the branch; and its level."""
+    lowest = encoded.keys.min()
+    level = float(encoded.decode(lowest.reshape(1)).item())
+    key = int(lowest) if int(lowest) < int(encoded.keys.max()) else -1
+    return key, -math.inf if math.isnan(level) else level

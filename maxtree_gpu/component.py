@@ -10,7 +10,7 @@ import numpy as np
 
 from maxtree_gpu.backend import Array, Device
 from maxtree_gpu.branches import Branches, find_branches
-from maxtree_gpu.keys import Encoded, encode, encode_reversed, rounded_floor
+from maxtree_gpu.keys import Encoded, encode, encode_reversed, is_floor_of, rounded_floor
 from maxtree_gpu.measure import distance, widened
 from maxtree_gpu.placement import (
     Placement,
@@ -50,7 +50,7 @@ class ComponentNodes(Nodes):
 
     @cached_property
     def _peak(self) -> Array:
-        keys, decode = self._encoded
+        keys, decode, _ = self._encoded
         highest = self._core.regions().reduce(keys.reshape(-1).astype(np.int64), "max")
         return decode(highest.astype(keys.dtype))
 
@@ -61,7 +61,7 @@ class ComponentTree(Tree):
     def __init__(
         self, placement: Placement, encoded: Encoded, connectivity: int, threads: int | None
     ) -> None:
-        backend, (keys, decode) = placement.backend, encoded
+        backend, (keys, decode, _) = placement.backend, encoded
         parent = backend.build(keys, connectivity, threads)
 
         def make_form() -> Form:
@@ -100,6 +100,7 @@ class MaxTree(ComponentTree):
         threads: int | None,
     ) -> None:
         self.floor = rounded_floor(floor, image.dtype)
+        self._floor_has_key = is_floor_of(self.floor, image.dtype)
         encoded = encode(placement.backend, image, self.floor)
         super().__init__(placement, encoded, connectivity, threads)
 
@@ -113,11 +114,11 @@ class MaxTree(ComponentTree):
     ) -> Branches:
         """Measure the peaks that reach `min_peak` and stand `min_contrast` above their saddle.
 
-        With `keep_islands`, a branch that joins no higher one above the floor needs no contrast.
+        With `keep_islands`, a branch whose saddle is the floor needs no contrast.
         Only those rows leave the device. With a floor, the work follows the pixels above it.
         A root of NaN counts as -inf here.
         """
-        tree = self._core.backend, self._encoded, self._parent, self.floor
+        tree = self._core, self._encoded, self._parent, self.floor, self._floor_has_key
         return find_branches(*tree, min_peak, min_contrast, keep_islands, fractions)
 
 
@@ -139,7 +140,8 @@ def max_tree(
             rounded down for an image of integers.
         device: "cpu", "cuda", or "auto" for a GPU if there is one and the image is on it or has
             at least 512² pixels. All give the same bits.
-        threads: How many the CPU may use; by default `NUMBA_NUM_THREADS`, or else all.
+        threads: How many the CPU may use; by default the environment's `NUMBA_NUM_THREADS`, or
+            else all the cores that this process may use.
     """
     placement, image, connectivity = _prepare(image, connectivity, device, threads)
     return MaxTree(placement, image, floor, connectivity, threads)

@@ -9,8 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from maxtree_gpu.backend import Array, Backend
+from maxtree_gpu.kernels import LANES, Kernels
+
+KERNELS = Kernels(__file__)
 
 SIGN = np.uint32(0x8000_0000)
+INTEGERS, FLOATS, RANKS = range(3)
+
+
+class Scale(NamedTuple):
+    """How a kernel finds the level of a key."""
+
+    kind: int
+    offset: int = 0  # key + offset is an integer's level, or a float's key under no floor
+    levels: Array | None = None  # of ranks
 
 
 class Encoded(NamedTuple):
@@ -18,6 +30,7 @@ class Encoded(NamedTuple):
 
     keys: Array  # uint8, uint16 or uint32; 0 at or below the floor, and for NaN
     decode: Callable[[Array], Array]  # keys to levels of the image's type
+    scale: Scale | None = None  # of keys that rise with the pixels
 
 
 def rounded_floor(floor: float | None, dtype: np.dtype) -> float | None:
@@ -37,7 +50,7 @@ def encode(backend: Backend, image: Array, floor: float | None = None) -> Encode
     """Keys that rise with the pixels. `floor` has been through `rounded_floor`."""
     if image.dtype.itemsize > 4:
         keys, levels = rank(backend, image, floor)
-        return Encoded(keys, lambda keys: levels[keys])
+        return Encoded(keys, lambda keys: levels[keys], Scale(RANKS, levels=levels))
     if image.dtype.kind == "f":
         return _encode_floats(backend, image, floor)
     return _encode_integers(backend, image, floor)
@@ -45,14 +58,34 @@ def encode(backend: Backend, image: Array, floor: float | None = None) -> Encode
 
 def encode_reversed(backend: Backend, image: Array) -> Encoded:
     """Keys that fall as the pixels rise. NaN keeps key 0, so it stays at the root."""
-    keys, decode = encode(backend, _reversed(image))
+    keys, decode, _ = encode(backend, _reversed(image))
     return Encoded(keys, lambda keys: _reversed(decode(keys)))
+
+
+def is_floor_of(floor: float | None, dtype: np.dtype) -> bool:
+    """Whether key 0 is at the floor, rather than above one that no pixel of this type can reach."""
+    return floor is not None and (dtype.kind == "f" or floor >= _lowest(dtype))
+
+
+def float_keys(backend: Backend, image: Array, floor_key: int) -> Array:
+    """The uint32 keys of a float32 array of any shape, from its bits alone.
+
+    key = 0                    for NaN
+          0x80000000           for -0.0
+          bits | 0x80000000    if the sign bit is clear
+          ~bits                otherwise
+
+    and the result is max(key, floor_key) - floor_key.
+    """
+    keys, items = backend.xp.empty(image.size, np.uint32), -(-image.size // LANES)
+    backend.run(KERNELS.float_keys, items, image.reshape(-1).view(np.uint32), floor_key, keys)
+    return keys.reshape(image.shape)
 
 
 def rank(backend: Backend, image: Array, floor: float | None = None) -> tuple[Array, Array]:
     """Keys that count the distinct values from 1 up, and the level of each key."""
     xp, is_float = backend.xp, image.dtype.kind == "f"
-    if floor is None or (not is_float and floor < _lowest(image.dtype)):
+    if floor is None or not is_floor_of(floor, image.dtype):
         ranked, ground = image == image, math.nan if is_float else _lowest(image.dtype)
     else:
         ranked, ground = image > image.dtype.type(floor), floor
@@ -74,7 +107,8 @@ def _encode_integers(backend: Backend, image: Array, floor: float | None) -> Enc
     if ground > _lowest(dtype):
         image = backend.xp.maximum(image, dtype.type(ground))
     offset = np.array(ground, dtype).view(unsigned)[()]  # both ways, the arithmetic wraps around
-    return Encoded(image.view(unsigned) - offset, lambda keys: (keys + offset).view(dtype))
+    keys = image.view(unsigned) - offset
+    return Encoded(keys, lambda keys: (keys + offset).view(dtype), Scale(INTEGERS, ground))
 
 
 def _encode_floats(backend: Backend, image: Array, floor: float | None) -> Encoded:
@@ -91,7 +125,8 @@ def _encode_floats(backend: Backend, image: Array, floor: float | None) -> Encod
         bits ^= flips
         return bits.view(np.float32).astype(dtype, copy=False)
 
-    return Encoded(backend.float_keys(image.astype(np.float32, copy=False), floor_key), decode)
+    keys = float_keys(backend, image.astype(np.float32, copy=False), floor_key)
+    return Encoded(keys, decode, Scale(FLOATS, floor_key))
 
 
 def _reversed(image: Array) -> Array:

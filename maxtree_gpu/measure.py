@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction, is_on_gpu, resolve
+from maxtree_gpu.backend import Array, Backend, Hierarchy, Reduction, is_on_gpu
 
 INT64 = np.iinfo(np.int64)
 IDENTITY = {"sum": 0, "min": INT64.max, "max": INT64.min}
@@ -34,28 +34,6 @@ class Regions:
     pixels: Array  # int64, flat: at least all those of the regions
     owners: Array  # int32: the node of each of `pixels`
     measured: int | None = None  # how many of the first nodes, if not all
-
-    def of_few(self, nodes: Array, parent: Array) -> Regions:
-        """The regions of these distinct nodes alone, whose results are on the host.
-
-        They form a tree of their own, so small that a GPU would spend its time on launches.
-        """
-        xp, count, host = self.backend.xp, len(nodes), resolve("cpu")
-        row = xp.full(self.node_count + 1, count, np.int32)  # "none", -1, is a root above them all
-        row[nodes] = xp.arange(count, dtype=np.int32)
-        row[:-1] = self.backend.take(row, self.hierarchy.nearest(row[:-1] < count))
-        owners = self.backend.take(row, self.owners)
-        inside = xp.flatnonzero(owners < count)
-        tree = host.hierarchy(np.append(self.backend.to_host(row[parent[nodes]]), np.int32(-1)))
-        return replace(
-            self,
-            node_backend=host,
-            hierarchy=tree,
-            node_count=count + 1,
-            pixels=self.pixels.take(inside),
-            owners=owners.take(inside),
-            measured=count,
-        )
 
     def reduce(self, values: Array, reduction: Reduction) -> Array:
         """The sum, minimum or maximum in each region of int64 `values`, one for each pixel."""

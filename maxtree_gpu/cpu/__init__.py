@@ -1,4 +1,4 @@
-"""The CPU back end: serial Numba kernels that release the GIL, run from a pool of threads."""
+"""The CPU back end: serial C++ kernels that release the GIL, run from a pool of threads."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Backend, Compact, Reduction, to_host
-from maxtree_gpu.cpu import build, hierarchy, pixelwise
+from maxtree_gpu.backend import Array, Backend, BranchTable, Compact, Query, Reduction, to_host
+from maxtree_gpu.cpu import branches, build, hierarchy
 from maxtree_gpu.kernels import Kernel
 
 __all__ = ["backend"]
@@ -32,12 +32,6 @@ class CpuBackend:
     def run(self, kernel: Kernel, items: int, *args: Any) -> None:
         kernel(*args)
 
-    def convolve(self, image: np.ndarray, taps: np.ndarray) -> np.ndarray:
-        return pixelwise.convolve(image, taps)
-
-    def float_keys(self, image: np.ndarray, floor_key: int) -> np.ndarray:
-        return pixelwise.float_keys(image, floor_key)
-
     def build(self, keys: np.ndarray, connectivity: int, threads: int | None) -> np.ndarray:
         return build.build(keys, diagonals=connectivity in (8, 26), threads=threads)
 
@@ -57,6 +51,11 @@ class CpuBackend:
 
     def hierarchy(self, parent: np.ndarray) -> hierarchy.CpuHierarchy:
         return hierarchy.CpuHierarchy(parent)
+
+    def branches(
+        self, keys: Array, parent: Array, query: Query, levels: Array, fractions: np.ndarray
+    ) -> BranchTable:
+        return branches.branches(keys, parent, query, levels, fractions)
 
 
 def backend() -> Backend:

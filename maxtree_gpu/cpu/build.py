@@ -3,44 +3,54 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 
-from maxtree_gpu.cpu.merge import Boundary, file_links, flatten
-from maxtree_gpu.cpu.sort import Map
-from maxtree_gpu.cpu.stencil import find_edges, stencil
-from maxtree_gpu.cpu.tile import build_tile
-from maxtree_gpu.cpu.tiling import MAX_POSITIONS, Tiling, Window
+from maxtree_gpu.cpu.merge import Boundary, Map
+from maxtree_gpu.cpu.tile import build_tiles, find_ground
+from maxtree_gpu.cpu.tiling import MAX_POSITIONS, tiling_of
 
 # A pixel on a border starts at most one arc, which ends in one link, and keeps at most four edges
 # across it: those to the corners of the 3 x 3 that it faces.
 MAX_LINKS_PER_BORDER_PIXEL = 5
-SEARCH_RUN = 2**18  # pixels searched at a time, from the end, for the last of key 0
+JOBS_PER_THREAD = 8  # so that threads finish together, though their tiles differ
+THREADS_VARIABLE = "NUMBA_NUM_THREADS"
 
 
 def build(
     keys: np.ndarray, *, diagonals: bool, threads: int | None, tile_positions: int = MAX_POSITIONS
 ) -> np.ndarray:
-    tiling = Tiling(keys.shape, diagonals, tile_positions)
-    tiles = list(tiling.tiles())
-    threads = min(threads or numba.config.NUMBA_NUM_THREADS, len(tiles))  # type: ignore[attr-defined]
-    ground_pixel = _last_zero(keys.reshape(-1))
-    parent = np.empty(keys.shape, np.int32)
+    tiling = tiling_of(keys.shape, diagonals, tile_positions)
+    tiles = tiling.tiles.boxes
+    threads = min(threads or default_threads(), len(tiles))
+    jobs = np.array_split(tiles, min(JOBS_PER_THREAD * threads, len(tiles)) if threads > 1 else 1)
+    ground = find_ground(keys)
+    parent = np.empty(keys.size, np.int32)
     boundary = Boundary(keys.size + MAX_LINKS_PER_BORDER_PIXEL * tiling.border_pixels)
 
     with _pool(threads) as each:
-        each(lambda tile: build_tile(keys, tiling, tile, ground_pixel, boundary, parent), tiles)
+        each(lambda boxes: build_tiles(keys, ground, tiling, boxes, boundary, parent), jobs)
         if len(tiles) > 1:
-            for axis, window in tiling.borders():  # too brief for threads to gain on the GIL
-                _link_border(keys, parent, axis, window, diagonals, boundary)
-            boundary.resolve(8 * keys.itemsize, ground_pixel, each, threads)
-            each(lambda tile: _flatten_tile(parent, tiling, tile, boundary), tiles)
-    if ground_pixel >= 0:
-        parent.flat[ground_pixel] = -1
-    return parent
+            boundary.check_room()
+            each(lambda borders: boundary.link(keys, parent, borders), tiling.borders)
+            boundary.check_room()
+            boundary.resolve(8 * keys.itemsize, ground, each, threads)
+            each(lambda boxes: boundary.flatten(boxes, tiling.tiles.layout, parent), jobs)
+    if ground >= 0:
+        parent[ground] = -1
+    return parent.reshape(keys.shape)
+
+
+def default_threads() -> int:
+    """As many as the variable says, or else one for each core that this process may use."""
+    if limit := os.environ.get(THREADS_VARIABLE, "").strip():
+        if not limit.isdecimal() or int(limit) < 1:
+            raise ValueError(f"{THREADS_VARIABLE} must be a whole number from 1 up, not {limit!r}")
+        return int(limit)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
@@ -51,44 +61,3 @@ def _pool(threads: int) -> Iterator[Map]:
     else:
         with ThreadPoolExecutor(threads) as executor:
             yield lambda function, jobs: list(executor.map(function, jobs))
-
-
-def _last_zero(keys: np.ndarray) -> int:
-    for start in reversed(range(0, len(keys), SEARCH_RUN)):
-        run = keys[start : start + SEARCH_RUN]
-        if run.min() == 0:
-            return start + len(run) - 1 - int(run[::-1].argmin())
-    return -1
-
-
-def _link_border(
-    keys: np.ndarray,
-    parent: np.ndarray,
-    axis: int,
-    window: Window,
-    diagonals: bool,
-    boundary: Boundary,
-) -> None:
-    """File a link for each edge across one border that no higher path makes needless."""
-    layers = _padded(keys[window].swapaxes(0, axis), np.uint32)
-    pointers = _padded(parent[window].swapaxes(0, axis), np.int32).reshape(-1)
-    around = stencil(layers.shape, diagonals)
-    layers = layers.reshape(-1)
-    edges = np.empty_like(layers)
-    find_edges(layers, around, around.crossing, edges)
-    edges *= layers != 0
-    first_entry, _ = boundary.reserve(int(np.bitwise_count(edges).sum()))
-    file_links(
-        layers, edges, pointers, around.offsets, first_entry, boundary.entries, boundary.items
-    )
-
-
-def _padded(block: np.ndarray, dtype: type) -> np.ndarray:
-    padded: np.ndarray = np.zeros([side + 2 for side in block.shape], dtype)
-    padded[(slice(1, -1),) * block.ndim] = block
-    return padded
-
-
-def _flatten_tile(parent: np.ndarray, tiling: Tiling, tile: Window, boundary: Boundary) -> None:
-    width = tile[-1].stop - tile[-1].start
-    flatten(parent.reshape(-1), tiling.row_starts(tile), width, boundary.entries)

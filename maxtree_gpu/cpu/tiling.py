@@ -1,78 +1,94 @@
-"""How an array of any dimension is cut into tiles, and where the borders between them lie."""
+"""How an image or a cube is cut into tiles, and where the borders between them lie."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from maxtree_gpu.cpu.stencil import stencil
+from maxtree_gpu.cpu.stencil import Stencil, stencil
 
 MAX_POSITIONS = 2**16  # in a tile with its margin, so that a position fits 16 bits
 
-Window = tuple[slice, ...]
+
+class Layout(NamedTuple):
+    """Mirrors the record in stencil.h."""
+
+    pixel_z: int
+    pixel_y: int
+    pixel_x: int
+    position_z: int
+    position_y: int
+    first_position: int
+    positions: int
+
+
+class Boxes(NamedTuple):
+    """Parts of the image that share one padded layout. The smaller leave some of it empty."""
+
+    boxes: np.ndarray  # int32 rows: the first pixel, the depth, the height and the width
+    layout: Layout
+    stencil: Stencil
 
 
 class Tiling:
-    """Equal tiles that share one padded layout. Those at the far ends leave part of it empty."""
+    """Tiles of one size, but for those at the far ends."""
 
     def __init__(self, shape: tuple[int, ...], diagonals: bool, positions: int) -> None:
-        self.shape = shape
-        self.diagonals = diagonals
-        self._strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        sides = _tile_shape(shape, positions)
-        self._spans = [
-            [slice(start, min(start + side, length)) for start in range(0, length, side)]
+        sides, strides = _tile_shape(shape, positions), _strides(shape)
+        spans = [
+            [range(start, min(start + side, length)) for start in range(0, length, side)]
             for length, side in zip(shape, sides, strict=True)
         ]
-        self._padded_shape = tuple(side + 2 for side in sides)
-        self.positions = math.prod(self._padded_shape)
-        self.stencil = stencil(self._padded_shape, diagonals)
+        self.tiles = _boxes(spans, strides, diagonals, crossing=False)
 
         # For each position: how far its pixel is from the tile's first, and if it is on a border.
-        self.pixel_offsets = self._pixels([range(-1, side + 1) for side in sides])
-        on_border = np.zeros(self._padded_shape, np.bool_)
-        self.border_pixels = 0  # an upper bound, over all tiles
-        for axis, spans in enumerate(self._spans):
-            if len(spans) > 1:
-                np.moveaxis(on_border, axis, 0)[[1, -2]] = True
-                self.border_pixels += 2 * len(spans) * math.prod(shape) // shape[axis]
+        places = np.ix_(*(np.arange(-1, side + 1) for side in sides))
+        offsets = sum(place * stride for place, stride in zip(places, strides, strict=True))
+        self.pixel_offsets = np.ravel(offsets).astype(np.int32)
+        on_border = np.zeros(np.shape(offsets), np.bool_)
         self.on_border = on_border.reshape(-1)
 
-    def tiles(self) -> Iterator[Window]:
-        return itertools.product(*self._spans)
+        # For each axis, the pairs of layers that face across its borders, with that axis first. The
+        # array is cut along its first axis, each piece along the second, and so on. So an edge is
+        # in one box only, and all the edges within a layer belong to later axes or to tiles.
+        self.borders: list[Boxes] = []
+        self.border_pixels = 0  # an upper bound, over all tiles
+        for axis in (axis for axis in range(len(shape)) if len(spans[axis]) > 1):
+            np.moveaxis(on_border, axis, 0)[[1, -2]] = True
+            self.border_pixels += 2 * len(spans[axis]) * math.prod(shape) // shape[axis]
+            cuts = [range(span.start - 1, span.start + 1) for span in spans[axis][1:]]
+            pieces = [cuts, *spans[:axis], *([range(length)] for length in shape[axis + 1 :])]
+            steps = [strides[axis], *strides[:axis], *strides[axis + 1 :]]
+            self.borders.append(_boxes(pieces, steps, diagonals, crossing=True))
 
-    def borders(self) -> Iterator[tuple[int, Window]]:
-        """Each border's axis, and the window of the two layers of pixels that face across it.
 
-        The array is cut along its first axis, each piece along the second, and so on. So an edge
-        is in one window only, and all the edges within a layer belong to later axes or to tiles.
-        """
-        for axis, spans in enumerate(self._spans):
-            cuts = [slice(span.start - 1, span.start + 1) for span in spans[1:]]
-            whole = [[slice(0, length)] for length in self.shape[axis + 1 :]]
-            for window in itertools.product(*self._spans[:axis], cuts, *whole):
-                yield axis, window
+tiling_of = functools.lru_cache(maxsize=16)(Tiling)
 
-    def interior(self, tile: np.ndarray, window: Window) -> np.ndarray:
-        """The part of a flat, padded tile that holds the pixels of `window`."""
-        inside = tuple(slice(1, 1 + span.stop - span.start) for span in window)
-        return tile.reshape(self._padded_shape)[inside]
 
-    def first_pixel(self, window: Window) -> int:
-        return sum(span.start * stride for span, stride in zip(window, self._strides, strict=True))
+def _boxes(
+    spans: list[list[range]], strides: Sequence[int], diagonals: bool, crossing: bool
+) -> Boxes:
+    """A box for each choice of one span along every axis."""
+    boxes = [
+        (
+            sum(span.start * stride for span, stride in zip(box, strides, strict=True)),
+            *(1, *map(len, box))[-3:],
+        )
+        for box in itertools.product(*spans)
+    ]
+    padded = [len(along[0]) + 2 for along in spans]
+    steps = _strides(padded)
+    layout = Layout._make((*(0, *strides)[-3:], *(0, *steps)[-3:-1], sum(steps), math.prod(padded)))
+    return Boxes(np.array(boxes, np.int32), layout, stencil(steps, diagonals, crossing))
 
-    def row_starts(self, window: Window) -> np.ndarray:
-        rows = [range(span.start, span.stop) for span in window[:-1]]
-        return self._pixels([*rows, range(window[-1].start, window[-1].start + 1)])
 
-    def _pixels(self, box: list[range]) -> np.ndarray:
-        pixels = np.zeros(1, np.int64)
-        for span, stride in zip(box, self._strides, strict=True):
-            pixels = np.add.outer(pixels, np.arange(span.start, span.stop) * stride)
-        return pixels.astype(np.int32).reshape(-1)
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _tile_shape(shape: tuple[int, ...], positions: int) -> list[int]:

@@ -1,10 +1,6 @@
-// What every kernel needs. NVRTC has no <cstdint>; these are named as NumPy names them.
+// What every kernel needs.
 
-typedef unsigned char uint8;
-typedef unsigned short uint16;
-typedef unsigned int uint32;
-typedef unsigned long long uint64;
-typedef long long int64;
+#include "arrays.h"
 
 [[maybe_unused]] constexpr int NONE = -1;
 

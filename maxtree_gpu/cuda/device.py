@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Compact, Hierarchy, Reduction
-from maxtree_gpu.cuda import build, nodes, pixels, stream
+from maxtree_gpu.backend import Array, BranchTable, Compact, Hierarchy, Query, Reduction
+from maxtree_gpu.cuda import branches, build, nodes, stream
 from maxtree_gpu.cuda.plan import Plan
 from maxtree_gpu.cuda.runtime import Runtime
 from maxtree_gpu.kernels import Kernel
@@ -38,12 +38,6 @@ class CudaBackend:
     def run(self, kernel: Kernel, items: int, *args: Any) -> None:
         self.runtime.run(kernel, items, *args)
 
-    def convolve(self, image: Array, taps: np.ndarray) -> Array:
-        return pixels.convolve(self.runtime, image, taps)
-
-    def float_keys(self, image: Array, floor_key: int) -> Array:
-        return pixels.float_keys(self.runtime, image, floor_key)
-
     def build(self, keys: Array, connectivity: int, threads: int | None = None) -> Array:
         return build.build(self.runtime, self.plan, keys, connectivity)
 
@@ -62,6 +56,11 @@ class CudaBackend:
 
     def hierarchy(self, parent: Array) -> Hierarchy:
         return nodes.Jumps(self.runtime, parent)
+
+    def branches(
+        self, keys: Array, parent: Array, query: Query, levels: Array, fractions: np.ndarray
+    ) -> BranchTable:
+        return branches.branches(self.runtime, keys, parent, query, levels, fractions)
 
     def stream(
         self, function: Callable[[Array], Array], images: Iterable[np.ndarray]

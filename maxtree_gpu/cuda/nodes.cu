@@ -29,7 +29,7 @@ __global__ void number_nodes(int64 count, const int* parent, const int* counted,
     node_parent[node] = node_below;
 }
 
-// Mirrors nodes.REDUCTIONS.
+// Mirrors backend.REDUCTIONS.
 enum Reduction : int { SUM, MIN, MAX };
 
 __device__ inline int64 reduce(int64 a, int64 b, int reduction) {
@@ -76,12 +76,4 @@ __global__ void inherit_nearest(int64 count, const int* jump, int* nearest) {
     const int64 node = thread_index();
     if (node >= count || nearest[node] != NONE || jump[node] == NONE) return;
     store(&nearest[node], load(&nearest[jump[node]]));
-}
-
-__global__ void climb(int64 count, const int* jump, const int64* keys, const int64* thresholds,
-                      int* reached) {
-    const int64 i = thread_index();
-    if (i >= count) return;
-    const int further = jump[reached[i]];
-    if (further != NONE && keys[further] >= thresholds[i]) reached[i] = further;
 }

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from maxtree_gpu.backend import Array, Compact, Reduction
+from maxtree_gpu.backend import REDUCTIONS, Array, Compact, Reduction
 from maxtree_gpu.cuda.runtime import NONE, Runtime
 
-REDUCTIONS = ("sum", "min", "max")  # mirrors the enum in nodes.cu
 ITEMS_PER_THREAD = 16  # so many times fewer atomics land on the root of a floored tree
 
 
@@ -62,9 +61,3 @@ class Jumps:
         for jump in self._jumps:
             self._runtime.for_each("inherit_nearest", jump.size, jump, nearest)
         return nearest
-
-    def climb(self, starts: Array, keys: Array, thresholds: Array) -> Array:
-        reached = starts.copy()
-        for jump in reversed(self._jumps):
-            self._runtime.for_each("climb", reached.size, jump, keys, thresholds, reached)
-        return reached

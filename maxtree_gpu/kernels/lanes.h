@@ -17,6 +17,7 @@ constexpr int LANES = 8;
 typedef float Floats;
 typedef double Doubles;
 typedef int Ints;
+typedef uint32 Words;
 typedef bool Mask;
 
 DEVICE Ints lane_index() { return threadIdx.x % LANES; }
@@ -90,6 +91,7 @@ struct Vector {
 typedef Vector<float>::Aligned Floats;
 typedef Vector<double>::Aligned Doubles;
 typedef Vector<int>::Aligned Ints;
+typedef Vector<uint32>::Aligned Words;
 typedef Ints Mask;
 
 DEVICE Ints lane_index() { return Ints{0, 1, 2, 3, 4, 5, 6, 7}; }

@@ -69,7 +69,7 @@ def test_parents_and_labels_follow_the_nesting_of_the_listed_branches(
     listed = {}
     for pixel, peak, saddle, mask, _ in flood_branches(image, floor):
         is_highest = pixel == image.argmax()
-        is_exempt = keep_islands and (saddle == floor or is_highest)
+        is_exempt = keep_islands and saddle == floor
         if peak >= min_peak and (peak - saddle >= min_contrast or is_exempt):
             listed[pixel] = mask | (floor is None and is_highest)  # which then owns the root
     assert found.peak_pixel.tolist() == list(listed)
@@ -103,6 +103,32 @@ def test_branches_have_the_same_bits_on_every_device(device, rng):
     assert len(ours) > 20
     for name in columns(ours):
         assert getattr(ours, name).tobytes() == getattr(reference, name).tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i1", "i2", "u4", "i4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("floor", [None, -999, 0])
+def test_levels_are_those_of_the_pixels_whatever_their_type(device, rng, dtype, floor):
+    image = rng.integers(-3, 6, (9, 11)).astype(dtype)
+    if image.dtype.kind == "f":
+        image[:5] *= np.finfo(dtype).smallest_subnormal
+    found = max_tree(image, floor=floor, device=device).branches(fractions=FRACTIONS)
+    expected = [(*row[:3], row[4]) for row in flood_branches(image.astype(float), floor)]
+    rows = found.peak_pixel, found.peak, found.saddle, found.area_at.tolist()
+    assert list(zip(*rows, strict=True)) == expected
+
+
+@pytest.mark.parametrize("floor", [None, 0.5])
+def test_areas_far_below_the_saddle_are_those_of_the_trees_nodes(device, rng, floor):
+    fractions = (0.5, -1, 0.9, 0, 2, 0.1, math.nan, 0.7)
+    slope = np.linspace(0, 9, 90, dtype=np.float32)
+    tree = max_tree(slope + rng.random((12, 90), np.float32), floor=floor, device=device)
+    found, nodes = tree.branches(fractions=fractions), tree.nodes
+    for pixel, peak, areas in zip(found.peak_pixel, found.peak, found.area_at, strict=True):
+        path = [tree.node_of_pixel.flat[pixel]]
+        while path[-1] != tree.root:
+            path.append(nodes.parent[path[-1]])
+        levels, sizes = nodes.level[path].astype(float), nodes.area[path]
+        assert areas.tolist() == [sizes[levels >= f * peak].max(initial=0) for f in fractions]
 
 
 def test_a_pickle_has_every_column_and_leaves_the_tree_behind(device, rng):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from maxtree_gpu import convolve, to_host
+from maxtree_gpu import convolution, convolve, to_host
 
 
 def pass_along_x(image, taps):
@@ -16,7 +16,7 @@ def pass_along_x(image, taps):
     return result
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 70), (41, 2), (23, 37)])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 70), (41, 2), (23, 37), (17, 141)])
 @pytest.mark.parametrize("radius", [0, 1, 6])
 @pytest.mark.parametrize("scale", [1, 1e-39])  # the second makes denormals
 def test_convolution_is_specified_to_the_bit(device, rng, shape, radius, scale):
@@ -24,6 +24,15 @@ def test_convolution_is_specified_to_the_bit(device, rng, shape, radius, scale):
     taps = np.exp(-(np.arange(-radius, radius + 1) ** 2) / 9).astype(np.float32)
     expected = pass_along_x(pass_along_x(image, taps).T, taps).T
     assert to_host(convolve(image, taps, device=device)).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("radius", [0, 2, 9])
+def test_the_bands_that_a_cpu_filters_leave_no_seam(rng, monkeypatch, radius):
+    monkeypatch.setattr(convolution, "BAND_PIXELS", 1000)
+    image = rng.normal(size=(163, 130)).astype(np.float32)
+    taps = np.hamming(2 * radius + 1).astype(np.float32)
+    expected = pass_along_x(pass_along_x(image, taps).T, taps).T
+    assert convolve(image, taps, device="cpu").tobytes() == expected.tobytes()
 
 
 def test_convolution_equals_scipys(device, rng):

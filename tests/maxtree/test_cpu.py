@@ -1,5 +1,8 @@
 """The CPU's tiles and threads, which images small enough for brute force would never reach."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,10 +11,14 @@ from scipy import ndimage
 from skimage import morphology
 
 from maxtree_gpu import area_opening, max_tree
-from maxtree_gpu.cpu.build import build
-from maxtree_gpu.cpu.sort import MIN_ITEMS_PER_THREAD, sort_by_bits
-from maxtree_gpu.cpu.stencil import find_edges, stencil
+from maxtree_gpu.cpu import build as building
+from maxtree_gpu.cpu.build import build, default_threads
+from maxtree_gpu.cpu.merge import MIN_ITEMS_PER_THREAD, sort_by_bits
+from maxtree_gpu.cpu.tiling import tiling_of
+from maxtree_gpu.kernels import Kernels
 from maxtree_oracles import brute_force_parent
+
+KERNELS = Kernels(__file__)
 
 
 @pytest.mark.parametrize(("ndim", "connectivity"), [(2, 4), (2, 8), (3, 6), (3, 26)])
@@ -81,6 +88,50 @@ def test_callers_on_several_threads_share_no_scratch(rng):
 @pytest.mark.parametrize("diagonals", [False, True])
 def test_pruning_leaves_few_edges_whatever_the_connectivity(rng, shape, diagonals):
     keys = np.pad(rng.integers(1, 2**32, shape, np.uint32), 1)
-    around, edges = stencil(keys.shape, diagonals), np.zeros(keys.size, np.uint32)
-    find_edges(keys.ravel(), around, around.neighbours, edges)
-    assert np.bitwise_count(edges[keys.ravel() > 0]).mean() < 1.6  # unpruned, 2 to 13
+    tiles, edges = tiling_of(shape, diagonals, 2**16).tiles, np.zeros(keys.size + 8, np.uint32)
+    KERNELS.find_edges(np.pad(keys.ravel(), (0, 8)), tiles.layout, *tiles.stencil, edges)
+    assert 1 < np.bitwise_count(edges[np.flatnonzero(keys)]).mean() < 1.6  # unpruned, 2 to 13
+
+
+@pytest.mark.parametrize("tile_positions", [36, 400])
+def test_a_boundary_too_large_to_index_is_refused(rng, monkeypatch, tile_positions):
+    keys = rng.integers(1, 999, (30, 30), np.uint32)
+    expected, outcomes = brute_force_parent(keys, 4), set()
+    for limit in range(1, 2000, 7):  # it runs out in the tiles, then at the borders, then not
+        monkeypatch.setattr("maxtree_gpu.cpu.merge.MAX_PIXELS", limit)
+        try:
+            parent = build(keys, diagonals=False, threads=2, tile_positions=tile_positions)
+            outcomes.add(np.array_equal(parent, expected))
+        except ValueError as error:
+            outcomes.add(str(error))
+    assert outcomes == {True, "the tree has too many nodes on its tiles' borders to index"}
+
+
+def test_a_variable_limits_the_threads_whenever_it_is_set(monkeypatch):
+    pools = []
+    monkeypatch.setattr(
+        building, "ThreadPoolExecutor", lambda n: pools.append(n) or ThreadPoolExecutor(n)
+    )
+    for limit, threads in (("3", None), ("1", None), ("1", 2)):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", limit)
+        max_tree(np.eye(600, dtype=np.uint8), device="cpu", threads=threads)
+    assert pools == [3, 2]
+    for wrong in ("0", "many"):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", wrong)
+        with pytest.raises(ValueError, match=f"NUMBA_NUM_THREADS must be .*'{wrong}'"):
+            max_tree(np.eye(3), device="cpu")
+    monkeypatch.delenv("NUMBA_NUM_THREADS")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 4, 9}, raising=False)
+    assert default_threads() == 3
+
+
+def test_the_library_needs_no_numba():
+    code = """
+import sys
+sys.modules["numba"] = None
+from maxtree_gpu import *
+image = convolve([[1, 2], [4, 3]], [1], device="cpu")
+max_tree(image, device="cpu").branches().centroid
+len(alpha_tree(image, device="cpu")), len(tree_of_shapes(image, device="cpu"))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

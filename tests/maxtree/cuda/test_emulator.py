@@ -24,6 +24,14 @@ RACES = {
     "a missing barrier in the tile kernel": ("__syncthreads();  // the columns are built", ""),
     "a missing barrier in the skeleton's trace": ("__syncthreads();  // the roles are known", ""),
     "a lost union in the bisection": ("atomicMax(&sets[a], b);", "(store(&sets[a], b), NONE);"),
+    "a plain sum in the branches": (
+        "atomicAdd(&totals[ancestor], area);",
+        "totals[ancestor] += area;",
+    ),
+    "a plain maximum in the branches": (
+        "if (hop) atomicMax(&summits[ancestor], summit);",
+        "if (hop && summits[ancestor] < summit) summits[ancestor] = summit;",
+    ),
     "a plain sum in the attributes": (
         "atomicAdd(reinterpret_cast<uint64*>(cell), uint64(value));",
         "*cell += value;",
@@ -31,14 +39,19 @@ RACES = {
 }
 
 
+def results(tree):
+    yield tree.parent
+    yield tree.nodes.area
+    branches = tree.branches()
+    yield from (branches.area, branches.parent, branches.labels())
+
+
 def agrees_with_cpu(seed, edit=None):
     image = np.random.default_rng(seed).integers(1, 999, (64, 64), np.uint16)
     expected = max_tree(image, device="cpu")
     try:
         tree = max_tree(image, device=emulator.backend(seed, schedule="fine", edit=edit))
-        return (tree.parent == expected.parent).all() and (
-            tree.nodes.area == expected.nodes.area
-        ).all()
+        return all(map(np.array_equal, results(tree), results(expected)))
     except emulator.KernelFault:
         return False
 

@@ -82,11 +82,11 @@ def test_shared_kernels_compile_without_a_spill_and_round_as_the_host(nvrtc, pat
 
 
 def test_a_spill_would_be_seen(nvrtc):
-    log, _ = compile_file(nvrtc, "pixels.cu", "sm_80", planted=SPILLING_KERNEL)
+    log, _ = compile_file(nvrtc, "nodes.cu", "sm_80", planted=SPILLING_KERNEL)
     assert any(local_bytes(log)), log
 
 
 def test_floats_are_neither_flushed_nor_fused(nvrtc):
-    _, ptx = compile_file(nvrtc, "pixels.cu", "sm_80")
+    _, ptx = compile_file(nvrtc, ROOT / "maxtree_gpu/convolution.cpp", "sm_80")
     arithmetic = set(re.findall(r"\b(?:add|mul|fma|mad)\S*\.f32", ptx))
     assert arithmetic == {"add.rn.f32", "mul.rn.f32"}

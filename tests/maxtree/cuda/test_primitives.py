@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import emulator
+from maxtree_gpu import convolve, max_tree
 from maxtree_gpu.backend import resolve
+from maxtree_gpu.keys import float_keys
 
 CPU = resolve("cpu")
 REDUCTIONS = ("sum", "min", "max")
@@ -27,24 +29,26 @@ def random_tree(rng, nodes, reach):
     return np.where(order == 0, -1, number[parent[order]]).astype(np.int32), depth[order]
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 50), (41, 2), (37, 29)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1), (3, 50), (41, 2), (37, 29), (15, 150)], ids=str)
 @pytest.mark.parametrize("scale", [1.0, 1e-39])
 def test_convolution_has_the_cpus_bits(make_backend, rng, shape, scale):
     backend = make_backend()
     image = (scale * rng.normal(size=shape)).astype(np.float32)
     for radius in (0, 1, 6):
         taps = rng.random(radius + 1, np.float32)[np.abs(np.arange(-radius, radius + 1))]
-        found = backend.to_host(backend.convolve(backend.asarray(image), taps))
-        assert found.tobytes() == CPU.convolve(image, taps).tobytes()
+        found = backend.to_host(convolve(image, taps, device=backend))
+        assert found.tobytes() == convolve(image, taps, device="cpu").tobytes()
 
 
 @pytest.mark.parametrize("floor_key", [0, 0x4000_0000, 0x8000_0000, 0xFF80_0000])
-def test_any_bits_make_the_cpus_keys(make_backend, rng, floor_key):
+def test_any_bits_make_the_keys_of_the_formula(make_backend, rng, floor_key):
     edges = [sign | rest for sign in (0, 1 << 31) for rest in (0, 1, 0x7F80_0000, 0x7F80_0001)]
     bits = np.concatenate([rng.integers(2**32, size=999), edges]).astype(np.uint32)
-    backend, image = make_backend(), bits.view(np.float32)
-    found = call(backend, backend.float_keys, image, floor_key)
-    np.testing.assert_array_equal(found, CPU.float_keys(image, floor_key))
+    image = bits.view(np.float32)
+    keys = np.where(np.isnan(image), 0, np.where(bits > 1 << 31, ~bits, bits | 1 << 31))
+    for backend in (make_backend(), CPU):
+        found = backend.to_host(float_keys(backend, backend.asarray(image), floor_key))
+        np.testing.assert_array_equal(found, np.maximum(keys, floor_key) - floor_key, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
@@ -82,16 +86,13 @@ def test_contended_reductions_lose_nothing(make_backend, rng, reduction, items):
 @pytest.mark.parametrize(("nodes", "reach"), [(1, 1), (2, 1), (257, 1), (900, 4), (900, 900)])
 def test_queries_on_any_tree_agree_with_the_cpu(make_backend, rng, nodes, reach):
     backend = make_backend()
-    parent, depth = random_tree(rng, nodes, reach)
+    parent, _ = random_tree(rng, nodes, reach)
     ours, theirs = backend.hierarchy(backend.asarray(parent)), CPU.hierarchy(parent)
-    starts = rng.integers(nodes, size=99, dtype=np.int32)
     assert theirs.children().tolist() == [(parent == node).sum() for node in range(nodes)]
     queries = [
         ("children",),
         *(("accumulate", rng.integers(-(2**63), 2**63, nodes), how) for how in REDUCTIONS),
         *(("nearest", rng.random(nodes) < share) for share in (0, 0.01, 0.5)),
-        ("climb", starts, depth // 2, rng.integers(-1, depth.max() // 2 + 2, 99)),
-        ("climb", starts[:0], depth, depth[:0]),
     ]
     for name, *arguments in queries:
         found = call(backend, getattr(ours, name), *arguments)
@@ -105,5 +106,17 @@ def test_no_query_walks_the_depth_of_the_tree(rng):
     hierarchy = backend.hierarchy(parent)
     assert hierarchy.accumulate(np.ones(nodes, np.int64), "sum").max() == nodes
     assert (hierarchy.nearest(parent < 0) == depth.argmin()).all()
-    assert depth[hierarchy.climb(np.int32([depth.argmax()]), depth, np.int64([7]))] == 7
     assert sum(step.chain for step in backend.runtime.work) < nodes / 20
+
+
+@pytest.mark.usefixtures("needs_compiler")
+def test_branches_walk_neither_a_deep_tree_nor_a_long_chain_of_branches():
+    steps = np.arange(20_000, dtype=np.float32)[None]
+    for image in (steps + 1, steps + 1 - 1.5 * (steps % 2) * (steps > 1)):
+        backend = emulator.backend(schedule="lock step")
+        tree = max_tree(image, floor=0, device=backend)
+        backend.runtime.work.clear()
+        found = tree.branches(min_contrast=9)
+        assert found.area.tolist() == [image.size]
+        assert (found.labels() == 1).all()
+        assert sum(step.chain for step in backend.runtime.work) < image.size / 20
