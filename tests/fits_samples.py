@@ -25,7 +25,8 @@ CD |= {"CD1_1": -0.8 * PIXEL, "CD1_2": 0.6 * PIXEL, "CD2_1": 0.6 * PIXEL, "CD2_2
 def hdu(data=SKY, cards=(), kind=fits.ImageHDU, **options):
     unit = kind(data, **options)
     for keyword, value in dict(cards).items():  # set afterwards, so that BSCALE scales nothing
-        unit.header[keyword if len(keyword) <= 8 else f"HIERARCH {keyword}"] = value
+        plain = len(keyword) <= 8 or keyword.startswith("HIERARCH")
+        unit.header[keyword if plain else f"HIERARCH {keyword}"] = value
     return unit
 
 

@@ -95,7 +95,10 @@ def test_a_bad_sextractor_config_is_named(tmp_path, text, cause):
     ("folder", "facts"),
     [
         ("decam_ccd", ["_oow_", "inverse_variance", "_ood_", "TPV", "29.9150"]),
-        ("hst_47tuc", ["named ERR", "Hubble's DQ", "PHOTFLAM"]),
+        ("hst_47tuc", ["named ERR", "Hubble's DQ", "PHOTFLAM", "1.125", "Hubble: rules from"]),
+        ("jwst_uds/uds-test-f444w_sci.fits", ["28.9000  (from BUNIT)", "ZP = 26.5"]),
+        ("vista_repeat/image_1.fits", ["30.0000  (from MAGZPT)", "EXPTIME = 10"]),
+        ("twomass_m17", ["archive      2MASS", "mag_system   Vega", "51300.391064"]),
         ("hst_xdf", ["f105w_rms", "f160w_rms", "2 of 2"]),
         ("irac_galactic", ["Galactic", "BUNIT and the pixel's area"]),
     ],

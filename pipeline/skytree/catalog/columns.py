@@ -34,7 +34,7 @@ class Column:
         return float("nan") if self.dtype.startswith("f") else 0
 
 
-ZEROPOINT = Column("zeropoint", "mag", "AB magnitude of one unit of flux")
+ZEROPOINT = Column("zeropoint", "mag", "Magnitude of one unit of flux; TILES says AB or Vega")
 
 
 def flux_columns(kind: str, meaning: str) -> tuple[Column, ...]:
@@ -42,7 +42,7 @@ def flux_columns(kind: str, meaning: str) -> tuple[Column, ...]:
     return (
         Column(f"flux_{kind}", FLUX, meaning),
         Column(f"fluxerr_{kind}", FLUX, f"Error of flux_{kind}"),
-        Column(f"mag_{kind}", "mag", f"AB magnitude of flux_{kind}", "f4"),
+        Column(f"mag_{kind}", "mag", f"Magnitude of flux_{kind}; TILES says AB or Vega", "f4"),
         Column(f"magerr_{kind}", "mag", f"Error of mag_{kind}", "f4"),
     )
 

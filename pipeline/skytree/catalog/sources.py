@@ -109,7 +109,7 @@ def forced_columns(apertures: Sequence[object]) -> list[Column]:
         Column("source_id", "", "The id of the catalog's source at this place; 0 for none", "i8"),
         Column("snr", "", "flux_psf over its error", "f4"),
         Column("flux_limit", FLUX, f"Upper limit: flux_psf or 0, plus {LIMIT_SIGMAS} errors"),
-        Column("mag_limit", "mag", "AB magnitude of flux_limit", "f4"),
+        Column("mag_limit", "mag", "Magnitude of flux_limit; TILES says AB or Vega", "f4"),
         Column("blendedness", "", "The neighbours' share of the light at the position", "f4"),
         *band_columns(apertures),
     ]

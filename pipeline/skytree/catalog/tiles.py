@@ -15,13 +15,14 @@ TILE_COLUMNS = (
     Column("mjd", "d", "Start of the exposure, as a modified Julian date"),
     Column("unit", "", "Unit of the pixels, and so of the tile's fluxes", "str"),
     ZEROPOINT,
+    Column("mag_system", "", "AB or Vega, for the zero point and every magnitude", "str"),
     Column("gain", "", "Electrons per unit of flux"),
     Column("fwhm", "pix", "Width of the PSF"),
     Column("seeing", "arcsec", "Width of the PSF on the sky"),
     Column("sky", FLUX, "Typical level of the sky, per pixel"),
     Column("noise", FLUX, "Typical standard deviation of the sky, per pixel"),
     Column("depth", FLUX, "Flux of a point source measured at 5 sigma"),
-    Column("depth_mag", "mag", "AB magnitude of a point source measured at 5 sigma"),
+    Column("depth_mag", "mag", "Magnitude of a point source measured at 5 sigma"),
     Column("threshold", "", "Significance that a peak must reach, in sigma"),
     Column("usable_pixels", "", "Pixels that are neither blank nor masked", "i8"),
     Column("usable_area", "arcmin2", "Area of the usable pixels"),
@@ -35,7 +36,8 @@ TILE_COLUMNS = (
 
 
 TILE_BAND_COLUMNS = named(
-    TILE_COLUMNS, "file mjd unit zeropoint fwhm seeing sky noise depth depth_mag psf_stars"
+    TILE_COLUMNS,
+    "file mjd unit zeropoint mag_system fwhm seeing sky noise depth depth_mag psf_stars",
 )
 
 TILE_CUBE_COLUMNS = (

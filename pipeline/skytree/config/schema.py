@@ -88,6 +88,12 @@ class ImageSettings:
         "Whether pixels of exactly zero are blank.",
         unset="long runs of them are",
     )
+    pixel_area: bool | None = key(
+        None,
+        or_word(BOOLEAN, "auto", None),
+        "Whether to multiply each pixel by its relative area on the sky.",
+        unset="in space telescopes' frames that are not resampled",
+    )
     gain: float | None = key(
         None, POSITIVE_OR_NONE, "Electrons per image unit.", unset="from the header"
     )

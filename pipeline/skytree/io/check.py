@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from skytree.config import Config
 from skytree.core.errors import SkytreeError
+from skytree.io.archives.table import ARCHIVES
 from skytree.io.discover import find_tiles
 from skytree.io.fits.plane import Plane
 from skytree.io.plausible import fwhm_in_pixels
 from skytree.io.psf import read_psf
+from skytree.io.source import tile_notes
 from skytree.io.tables.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
 
@@ -30,6 +34,8 @@ def check(config: Config) -> tuple[str, int]:
             lines += [tile.name, _line("error", str(error))]
             failed += 1
         lines.append("")
+    used = {name for t in tiles if isinstance(t, Tile) for b in t.bands for name in b.archives}
+    lines += [f"{a.name}: rules from {'; '.join(a.sources)}" for a in ARCHIVES if a.name in used]
     if path := config.photometry.positions:
         positions = read_positions(path)
         lines.append(f"{path}: {len(positions.ids):,} positions, from {positions.origin}")
@@ -58,6 +64,7 @@ def _facts(tile: Tile) -> Iterator[str]:
 
     yield _line("image", str(tile.image))
     yield _line("pixels", _storage(tile.image, cube=tile.spectral is not None))
+    yield _line("archive", ", ".join(tile.archives) or "none known; the usual cards are read")
     yield fact("weight", tile.weight)
     if tile.weight:
         yield fact("weight_type", tile.weight_type)
@@ -70,14 +77,19 @@ def _facts(tile: Tile) -> Iterator[str]:
         yield _line(
             "spectrum", f"{axis.kind or 'channels'} from {first:.8g} to {last:.8g} {axis.unit}"
         )
+    if tile.pixel_area:
+        yield fact("pixel_area", tile.pixel_area)
     yield fact("unit", tile.unit)
     for key, form in (("zeropoint", ".4f"), ("gain", ".6g"), ("saturation", ".6g"), ("mjd", ".6f")):
         value = getattr(tile, key)
         yield fact(key, None if value is None else format(value, form))
+        if key == "zeropoint" and tile.mag_system:
+            yield _line("mag_system", tile.mag_system)
     if tile.psf_image:
         height, width = read_psf(tile.psf_image).shape
         yield _line("psf", f"{tile.psf_image}, {width} x {height}  (from config)")
-    yield from (_line("note", note) for note in tile.notes)
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from (_line("note", note) for note in tile_notes(tile, Path(scratch)))
 
 
 def _line(label: str, text: str) -> str:

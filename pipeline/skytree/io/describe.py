@@ -14,20 +14,23 @@ from skytree.config import ImageSettings
 from skytree.config.text import read_text
 from skytree.config.values import NONE
 from skytree.core.errors import SkytreeError
-from skytree.io.archives import keywords, roles
+from skytree.io.archives import detector, roles, times
+from skytree.io.archives.convention import AB, Archive, Found
 from skytree.io.archives.layout import Layout, listed
 from skytree.io.archives.masks import mask_rule
-from skytree.io.fits.header import Header
+from skytree.io.archives.pixel_area import PixelArea, is_needed, pixel_area
+from skytree.io.archives.table import USUAL, archives_of
+from skytree.io.archives.zeropoint import zeropoint
+from skytree.io.fits.header import ABSENT, Header
 from skytree.io.fits.plane import Plane
 from skytree.io.fits.structure import FitsFile, Hdu
-from skytree.io.tile import Tile
+from skytree.io.tile import CONFIG, Tile
 from skytree.io.wcs.cards import SIP, WCS_KEYWORD, NoWcs
-from skytree.io.wcs.celestial import read_wcs
+from skytree.io.wcs.celestial import SkyWcs, read_wcs
 from skytree.io.wcs.spectral import read_spectral_axis
 
 MAX_HEAD_BYTES = 16 << 20
-CONFIG = "config"
-ABSENT = "not in the header"
+NO_CARDS = Header((), {})
 
 
 @dataclass(frozen=True)
@@ -62,24 +65,33 @@ class ImageFile:
         """The tile of one HDU, as yet without its name."""
         origins: dict[str, str] = {}
         notes = self._notes_on_choice(hdu)
-        own = self._own_header(hdu, notes)
+        given = self._given_header(hdu, notes)
+        # SCAMP's zero point holds only with its own flux scale, so neither joins the image's cards.
+        solution = given if "FLXSCALE" in given else NO_CARDS
+        given = given.without(("FLXSCALE", "MAGZEROP")) if solution is given else given
+        own = _overridden(hdu.header, given)
         header = own.over(self.file.full_header(hdu))
+        archives = archives_of(header, self.file.path.name)
+        header = given.over(_corrections(archives)).over(header)
         image = Plane.of(self.file, hdu, self._plane_index(hdu), own)
         parts = self._weight(hdu, origins, notes) | self._mask(hdu, header, origins, notes)
-        parts |= self._coordinates(hdu, own, header, origins, notes)
+        parts |= self._coordinates(hdu, own, header, archives, origins, notes)
+        parts["pixel_area"] = self._pixel_area(hdu, header, archives, parts["wcs"], origins, notes)
         scale = parts["wcs"].pixel_scale if parts["wcs"] else None
         for key, found in {
-            "zeropoint": keywords.zeropoint(header, scale),
-            "gain": keywords.gain(header),
-            "saturation": keywords.saturation(header, image.ceiling),
-            "mjd": keywords.mjd(header),
+            "zeropoint": zeropoint(header, archives, scale, solution),
+            "gain": detector.gain(header, archives),
+            "saturation": detector.saturation(header, archives, image.ceiling),
+            "mjd": times.start(header, archives),
         }.items():
-            given = getattr(self.settings, key)
-            value, origins[key] = found if given is None else (given, CONFIG)
-            parts[key] = None if value == math.inf else value
-        if "Vega" in origins["zeropoint"]:
-            notes.append(f"the zero point is {origins['zeropoint']}")
-        origins["unit"] = "BUNIT" if "BUNIT" in header else ABSENT
+            if (value := getattr(self.settings, key)) is not None:
+                found = Found(None if value == math.inf else value, CONFIG, system=AB)
+            parts[key], origins[key] = found.value, found.origin
+            notes += found.notes
+            if key == "zeropoint" and found.value is not None:
+                parts["mag_system"] = found.system
+        corrected = "BUNIT" in _corrections(archives) and "BUNIT" not in given
+        origins["unit"] = "the archive" if corrected else "BUNIT" if "BUNIT" in header else ABSENT
         return Tile(
             name="",
             image=image,
@@ -87,6 +99,7 @@ class ImageFile:
             unit=header.text("BUNIT") or None,
             psf_image=self.request.psf_image,
             origins=origins,
+            archives=tuple(archive.name for archive in archives if archive is not USUAL),
             notes=tuple(notes),
             band=self.request.band,
             last_in_file=hdu is self.hdus[-1],
@@ -106,11 +119,11 @@ class ImageFile:
             notes.append("a colour camera's raw mosaic: debayer it, or its pattern counts as noise")
         return notes
 
-    def _own_header(self, hdu: Hdu, notes: list[str]) -> Header:
-        """The HDU's header, under the cards of the user's header file."""
+    def _given_header(self, hdu: Hdu, notes: list[str]) -> Header:
+        """This HDU's cards in the user's header file."""
         path = self.settings.header or self.request.beside.get("header")
         if not isinstance(path, Path):
-            return hdu.header
+            return NO_CARDS
         sections = re.split(r"^END *$", read_text(path, MAX_HEAD_BYTES), flags=re.MULTILINE)
         sections = [section for section in sections if section.strip()]
         if len(sections) not in (1, len(self.science)) or (
@@ -121,13 +134,8 @@ class ImageFile:
                 f"{self.file.path.name}; set `header: none` to ignore it"
             )
         section = sections[self.science.index(hdu) if len(sections) > 1 else 0]
-        given, own = Header.from_cards(section.splitlines()), hdu.header
         notes.append(f"the cards of {path.name} override its own")
-        if "CRVAL1" in given and "CD1_1" in given:  # a new solution must not mix with the old one
-            stale = [key for key in own if WCS_KEYWORD.fullmatch(key) or SIP.fullmatch(key)]
-            kept = {k: v for k, v in own.fields.items() if k not in stale or k.startswith("CTYPE")}
-            own = Header((), kept)
-        return given.over(own)
+        return Header.from_cards(section.splitlines())
 
     def _plane_index(self, hdu: Hdu) -> int:
         where, plane, planes = self.file.path, self.settings.plane, hdu.planes
@@ -147,13 +155,20 @@ class ImageFile:
         return plane or 0
 
     def _coordinates(
-        self, hdu: Hdu, own: Header, full: Header, origins: dict[str, str], notes: list[str]
+        self,
+        hdu: Hdu,
+        own: Header,
+        full: Header,
+        archives: list[Archive],
+        origins: dict[str, str],
+        notes: list[str],
     ) -> dict[str, Any]:
         # Several CCDs cannot share the primary header's WCS.
         header = full if "CTYPE1" not in own and len(self.science) == 1 else own
         parts: dict[str, Any] = {"wcs": None}
+        resampled = any(archive.resampled for archive in archives)
         try:
-            parts["wcs"], more = read_wcs(self.file, header, hdu.axes, hdu.shape)
+            parts["wcs"], more = read_wcs(self.file, header, hdu.axes, hdu.shape, resampled)
             origins["wcs"] = "the header"
             notes += more
         except NoWcs as reason:
@@ -172,6 +187,34 @@ class ImageFile:
             except ValueError as error:
                 raise SkytreeError(f"{self.file.path}: {error}") from None
         return parts
+
+    def _pixel_area(
+        self,
+        hdu: Hdu,
+        header: Header,
+        archives: list[Archive],
+        wcs: SkyWcs | None,
+        origins: dict[str, str],
+        notes: list[str],
+    ) -> PixelArea | None:
+        wanted = self.settings.pixel_area
+        if wanted is None:
+            has_dq = self.layout.companion(hdu, (roles.MASK,)) is not None
+            wanted = not self.request.cube and is_needed(header, archives, has_dq)
+        if not wanted:
+            return None
+        if not (found := wcs and pixel_area(header, archives, wcs, hdu.shape)):
+            notes.append("fluxes are not corrected for the pixels' areas, which the WCS lacks")
+            return None
+        area, origins["pixel_area"] = found
+        if self.settings.pixel_area is None:
+            notes.append(
+                "the frame is not resampled, so its pixels are multiplied by their relative areas; "
+                "if that was done already, set `pixel_area: false`"
+            )
+        if wcs and "A_ORDER" not in wcs.cards and "PV1_1" not in wcs.cards:
+            notes.append("the WCS has no distortion, so fluxes allow only for the mean pixel area")
+        return area
 
     def _weight(self, image: Hdu, origins: dict[str, str], notes: list[str]) -> dict[str, Any]:
         if not (found := self._companion(image, "weight", roles.WEIGHT_TYPES, origins)):
@@ -205,9 +248,19 @@ class ImageFile:
         file, hdu, plane = found
         chosen = self.settings.mask_bits, self.settings.saturated_bits
         try:
-            rule, origins["mask_rule"] = mask_rule(file.full_header(hdu), header, *chosen)
+            rule, origins["mask_rule"] = mask_rule(
+                file.full_header(hdu), header, file.path.name, *chosen
+            )
         except ValueError as error:
             raise SkytreeError(f"{plane}: {error}") from None
+        foreign = file is not self.file and file.path != self.request.beside.get("mask")
+        if foreign and chosen == (None, None) and not rule.assumed:
+            alone, _ = mask_rule(file.full_header(hdu), NO_CARDS, file.path.name, *chosen)
+            if alone.assumed:
+                notes.append(
+                    f"the mask is read by {origins['mask_rule']}, as the image's header implies; "
+                    "if it is a mask of your own, set `mask_bits: all`"
+                )
         return {"mask": plane, "mask_rule": rule}
 
     def _companion(
@@ -255,3 +308,15 @@ class ImageFile:
             f"{other.path}: cannot tell which HDU is the {key} of {self.file.path.name}"
             f"[{image.index}]; it has {other.contents()}; set `{key}_hdu`"
         )
+
+
+def _overridden(own: Header, given: Header) -> Header:
+    if "CRVAL1" in given and "CD1_1" in given:  # a new solution must not mix with the old one
+        stale = {key for key in own if WCS_KEYWORD.fullmatch(key) or SIP.fullmatch(key)}
+        own = own.without({key for key in stale if not key.startswith("CTYPE")})
+    return given.over(own)
+
+
+def _corrections(archives: list[Archive]) -> Header:
+    cards = (card for archive in archives for card in archive.cards.items())
+    return Header.from_cards(f"{keyword:8}= '{value}'" for keyword, value in cards)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,15 @@ import numpy as np
 from skytree.config.text import os_cause
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.io import footprints
 from skytree.io.fits import unpack
 from skytree.io.fits.plane import Plane
-from skytree.io.tile import Tile
+from skytree.io.tile import CONFIG, Tile
 from skytree.io.zeros import BLANK_RUN, in_long_runs, zeros_are_counts
 
 SAMPLE_ROWS = 32
 MOSTLY_MASKED = 0.9
+NOISE_LIKE = 0.25  # the share of a weight map that holds distinct negative values
 FEWEST_TO_JUDGE = 100  # pixels
 STRIP_PIXELS = 1 << 17  # so that the temporary arrays of a read stay in the cache
 LEAST_STRIP_ROWS = 2 * BLANK_RUN  # as a strip with zeros is read again with that margin
@@ -41,7 +43,16 @@ def open_tile(tile: Tile, scratch: Path) -> Iterator[PixelSource]:
     there until `discard_unpacked`. A pixel reads the same in every window that holds it.
     """
     with ExitStack() as files:
-        yield _TileSource(tile, *(_reader(p, scratch, files) for p in _planes(tile)))
+        yield _TileSource(tile, scratch, *(_reader(p, scratch, files) for p in _planes(tile)))
+
+
+def tile_notes(tile: Tile, scratch: Path) -> tuple[str, ...]:
+    """What the user should know of a tile. A mask of no known convention is read to tell."""
+    if not _has_unknown_mask(tile):
+        return tile.notes
+    with open_tile(tile, scratch) as source:
+        assert isinstance(source, _TileSource)
+        return (*tile.notes, *source.notes)
 
 
 def discard_unpacked(tile: Tile, scratch: Path) -> None:
@@ -65,6 +76,20 @@ def read_cube(tile: Tile, scratch: Path) -> np.ndarray:
         with open_tile(channel, scratch) as source:
             cube[index] = source.read(Window.whole(tile.shape)).data
     return cube
+
+
+def _has_unknown_mask(tile: Tile) -> bool:
+    return bool(tile.mask_rule and tile.mask_rule.assumed and tile.spectral is None)
+
+
+@lru_cache(maxsize=64)  # a tile is opened once for each of its chunks
+def _detection_bits(image: Plane, mask: Plane, scratch: Path) -> int:
+    with ExitStack() as files:
+        pixels, flags = (_reader(plane, scratch, files) for plane in (image, mask))
+        windows = footprints.sample_windows(image.shape)
+        return footprints.detection_bits(
+            [(pixels.values(window), mask.bits(flags.stored(window))) for window in windows]
+        )
 
 
 def _planes(tile: Tile) -> tuple[Plane | None, ...]:
@@ -113,13 +138,16 @@ class _PlaneReader:
 
 
 class _TileSource:
-    def __init__(self, tile: Tile, *readers: Any) -> None:
+    def __init__(self, tile: Tile, scratch: Path, *readers: Any) -> None:
         self.tile = tile
         self.image: _PlaneReader = readers[0]
         self.weight: _PlaneReader | None = readers[1]
         self.mask: _PlaneReader | None = readers[2]
-        if self.mask and tile.mask_rule and tile.mask_rule.assumed and tile.spectral is None:
+        self.rule = tile.mask_rule
+        self.notes: list[str] = []
+        if self.mask and _has_unknown_mask(tile):
             self._check_sense(self.mask)
+            self._spare_sources(self.mask.plane, scratch)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -128,11 +156,13 @@ class _TileSource:
     def read(self, window: Window) -> Pixels:
         if window != window.grown(0, self.shape):
             raise ValueError(f"{window} reaches outside a tile of shape {self.shape}")
-        rule = self.tile.mask_rule
+        marks_saturation = (self.rule and self.rule.saturated) or (
+            self.tile.pixel_area and self.tile.saturation
+        )
         pixels = Pixels(
             np.empty(window.shape, self.tile.image.physical_type),
             np.empty(window.shape, np.float32) if self.weight else None,
-            np.empty(window.shape, bool) if rule and rule.saturated else None,
+            np.empty(window.shape, bool) if marks_saturation else None,
         )
         with np.errstate(all="ignore"):
             for strip in _strips(window):
@@ -149,23 +179,43 @@ class _TileSource:
                 "that is meant), give it as `weight` if it marks the good ones, or set `mask: none`"
             )
 
+    def _spare_sources(self, mask: Plane, scratch: Path) -> None:
+        """Bits that cover most bright peaks mark detections, and would delete every source."""
+        if not (self.rule and (bits := _detection_bits(self.tile.image, mask, scratch))):
+            return
+        values = ", ".join(str(1 << bit) for bit in range(64) if bits >> bit & 1)
+        finding = f"the mask's bits of value {values} cover most bright peaks"
+        if self.tile.origins.get("mask") == CONFIG:  # hiding the stars may be the very aim
+            self.notes.append(f"{finding}, and those sources are lost; choose with `mask_bits`")
+        else:
+            self.rule = replace(self.rule, bad=self.rule.bad & ~bits)
+            self.notes.append(
+                f"{finding}, so they are taken to mark sources and are ignored; choose with "
+                "`mask_bits`"
+            )
+
     def _fill(self, pixels: Pixels, strip: Window, place: tuple[slice, slice]) -> None:
         data = self.image.values(strip)
         blank = ~np.isfinite(data)
         if not data.all():
             blank |= self._blank_zeros(data, strip)
         saturated: Any = np.False_
-        if self.mask and self.tile.mask_rule:
-            bad, saturated = self.tile.mask_rule.apply(
-                self.mask.plane.bits(self.mask.stored(strip))
-            )
+        if self.mask and self.rule:
+            bad, saturated = self.rule.apply(self.mask.plane.bits(self.mask.stored(strip)))
             blank |= bad
+        area = self.tile.pixel_area.over(strip) if self.tile.pixel_area else None
+        if area is not None:
+            if self.tile.saturation:  # the level is of the pixels as they are stored
+                saturated = saturated | (data >= self.tile.saturation)
+            data *= area
         if self.weight and pixels.weight is not None:
             weight = self._weights(self.weight.values(strip))
             # Pipelines give saturated pixels no weight, yet those show where the star is.
             weight[(weight == 0) & saturated] = 1
             blank |= weight == 0
             weight[blank] = 0
+            if area is not None:
+                weight /= area**2
             pixels.weight[place] = weight
         data[blank] = np.nan
         pixels.data[place] = data
@@ -199,6 +249,11 @@ class _TileSource:
         whole = (self.weight.values(strip) for strip in _strips(Window.whole(self.shape)))
         values: np.ndarray | None = self.weight.sample()
         while values is not None:
+            if np.unique(values[values < 0]).size > max(NOISE_LIKE * values.size, FEWEST_TO_JUDGE):
+                raise SkytreeError(
+                    f"{self.weight.plane}: many of its values are negative, so it is no weight or "
+                    "noise map; set `weight` to one that is, or `weight: none`"
+                )
             if (usable := values[np.isfinite(values) & (values > 0)]).size:
                 # Not the median: blank areas may fill most of a tile, with huge variances.
                 share = 0.9 if WEIGHT_POWERS[self.tile.weight_type or "weight"] > 0 else 0.1

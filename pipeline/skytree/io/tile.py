@@ -15,9 +15,12 @@ from skytree.core.errors import SkytreeError
 if TYPE_CHECKING:
     from skytree.config import Length
     from skytree.io.archives.masks import MaskRule
+    from skytree.io.archives.pixel_area import PixelArea
     from skytree.io.fits.plane import Plane
     from skytree.io.wcs.celestial import SkyWcs
     from skytree.io.wcs.spectral import SpectralAxis
+
+CONFIG = "config"  # among a tile's origins
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,14 @@ class Tile:
 
     name: unique in the survey whatever the letter case; ASCII, and safe as a file name.
     image, weight, mask: where the pixels are; each has `.path` and `.hdu`.
-    zeropoint: the AB magnitude of one image unit.
+    pixel_area: what the pixels are multiplied by as they are read.
+    zeropoint: the magnitude of one image unit.
+    mag_system: "AB" or "Vega", where there is a zero point.
     gain: electrons per image unit.
     saturation: in image units.
     mjd: the start of the exposure.
     origins: for each value above, and "unit" and "wcs", where it came from or why it is None.
+    archives: the names of the conventions that apply.
     notes: what the user should know.
     fingerprint: changes when the files of any band, or the way they are read, change.
     other_bands: the tile in each of the survey's other bands, under the same name.
@@ -45,14 +51,17 @@ class Tile:
     mask: Plane | None = None
     mask_rule: MaskRule | None = None
     zero_is_blank: bool | None = None
+    pixel_area: PixelArea | None = None
     wcs: SkyWcs | None = None
     unit: str | None = None
     zeropoint: float | None = None
+    mag_system: str | None = None
     gain: float | None = None
     saturation: float | None = None
     mjd: float | None = None
     psf_image: Path | None = None
     origins: Mapping[str, str] = field(default_factory=dict, hash=False)
+    archives: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     fingerprint: str = ""
     band: str | None = None

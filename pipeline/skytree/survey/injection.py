@@ -31,7 +31,7 @@ REGION, MOST_REGIONS = 1024, 8  # the side and number of the parts of a large ti
 MOST_SOURCES, LARGEST_RADIUS, MAGNITUDE_RANGE = 1_000_000, 100.0, 20.0
 MAD_TO_SIGMA = 1.4826
 MEANINGS = {
-    "mag": "Magnitude of the added sources: AB, or -2.5 log10(flux) with no zero point",
+    "mag": "Magnitude of the added sources: the tile's, or -2.5 log10(flux) with no zero point",
     "flux": "Their flux, in the tile's units",
     "injected": "How many were added",
     "recovered": "How many were found as primary rows",

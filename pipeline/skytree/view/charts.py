@@ -22,7 +22,7 @@ NAME_ROOM = 52  # characters that fit along the x axis
 TILE_LABELS = {
     "seeing": "Seeing (arcsec)",
     "fwhm": "PSF width (pixels)",
-    "depth_mag": "5σ depth (AB mag)",
+    "depth_mag": "5σ depth (mag)",
     "depth": "5σ depth (flux)",
 }
 
@@ -149,6 +149,6 @@ def _by_class(rows: Rows, x: np.ndarray, y: np.ndarray) -> list[Series]:
 
 def _magnitudes(rows: Rows) -> tuple[np.ndarray, str]:
     if np.isfinite(rows["mag_total"]).any():
-        return rows["mag_total"], "mag_total (AB)"
+        return rows["mag_total"], "mag_total"
     flux = np.where(rows["flux_total"] > 0, rows["flux_total"], np.nan)
     return -2.5 * np.log10(flux), "−2.5 log flux_total"

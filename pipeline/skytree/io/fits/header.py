@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from skytree.config.text import quoted
@@ -12,6 +12,7 @@ from skytree.config.text import quoted
 Cards = dict[str, float | int | str]
 
 CARD_LENGTH = 80
+ABSENT = "not in the header"
 KEYWORD = re.compile(r"(?:HIERARCH +([^=]+?)|(?!COMMENT|HISTORY)([\w-]{1,8})) *=", re.IGNORECASE)
 STRING = re.compile(r"'((?:[^']|'')*)")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ED][+-]?\d+)?", re.IGNORECASE)
@@ -50,7 +51,8 @@ class Header:
 
     def text(self, keyword: str) -> str:
         """The value as text, without quotes or comment; empty if it is absent or undefined."""
-        field = self.fields.get(keyword, "").strip()
+        if not (field := self.fields.get(keyword, "").strip()):
+            return ""
         string = STRING.match(field)
         value = string[1].replace("''", "'") if string else field.partition("/")[0]
         return UNPRINTABLE.sub(" ", value).strip()
@@ -78,6 +80,28 @@ class Header:
             return None
         value = float(text.upper().replace("D", "E"))
         return value if math.isfinite(value) else None
+
+    def positive(self, keyword: str) -> float | None:
+        """The value of a card that means nothing unless it is a number above zero."""
+        value = self.optional_number(keyword)
+        return value if value is not None and 1e-40 <= value <= 1e40 else None
+
+    def comment(self, keyword: str) -> str:
+        field = self.fields.get(keyword, "").strip()
+        string = STRING.match(field)
+        return field[string.end() if string else 0 :].partition("/")[2].strip()
+
+    def quote(self, keyword: str) -> str:
+        """The card as a message shows it."""
+        number = self.optional_number(keyword)
+        return f"{keyword} = {quoted(self.text(keyword)) if number is None else f'{number:.10g}'}"
+
+    def why_none(self, keywords: Iterable[str]) -> str:
+        """Why none of these cards gave a value."""
+        return next((f"{self.quote(key)} is not usable" for key in keywords if key in self), ABSENT)
+
+    def without(self, keywords: Container[str]) -> Header:
+        return Header((), {k: field for k, field in self.fields.items() if k not in keywords})
 
     def is_true(self, keyword: str) -> bool:
         return self.text(keyword).upper() in ("T", "TRUE")

@@ -14,6 +14,7 @@ from skytree.io.fits.structure import BITPIX_TYPES, MAX_UNPACKED_BYTES, FitsFile
 
 MAX_SIDE = 200_000
 MAX_PIXELS = 2**32
+TOP_BIT = -(2.0**63)
 SCALING_CURE = "mend it, or override it in a file named by `header`"
 
 
@@ -105,11 +106,14 @@ class Plane:
         return values
 
     def bits(self, stored: np.ndarray) -> np.ndarray:
-        """A mask's values as unsigned integers. A value that is no number has every bit set."""
+        """A mask's values as unsigned integers.
+
+        A value that is no number has the top bit alone, so it is bad only if all bits are.
+        """
         if self.bitpix > 0 and self.bscale == 1 and self.bzero in (0, 2 ** (self.bitpix - 1)):
             bits = stored.astype(f"u{self.bitpix // 8}")
             return bits ^ bits.dtype.type(int(self.bzero)) if self.bzero else bits
-        values = np.nan_to_num(self.physical(stored), nan=-1, posinf=-1, neginf=-1)
+        values = np.nan_to_num(self.physical(stored), nan=TOP_BIT, posinf=TOP_BIT, neginf=TOP_BIT)
         return np.ceil(values).astype(np.int64).view(np.uint64)
 
 

@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 
-from skytree.io.fits.header import Cards, Header
+from skytree.io.fits.header import ABSENT, Cards, Header
 from skytree.io.wcs.legacy import PLAIN_PROJECTIONS, iraf_cards
 
 FRAMES = {
@@ -36,7 +36,7 @@ class NoWcs(ValueError):
 
 
 def celestial_cards(
-    header: Header, axes: tuple[int, ...], primary: Header
+    header: Header, axes: tuple[int, ...], primary: Header, resampled: bool
 ) -> tuple[Cards, str, list[str]]:
     """The WCS of two axes as clean cards, its kind of frame, and notes."""
     system = _system(header.over(primary))
@@ -45,13 +45,13 @@ def celestial_cards(
     types = [header.text(f"CTYPE{axis}").upper() for axis in axes[:2]]
     parts = [re.fullmatch(r"([A-Z]+)-+([A-Z]{3})(-SIP)?", text) for text in types]
     if not (parts[0] and parts[1]):
-        raise NoWcs(f"its axes are {' and '.join(types)}" if all(types) else "not in the header")
+        raise NoWcs(f"its axes are {' and '.join(types)}" if all(types) else ABSENT)
     names, projection = (parts[0][1], parts[1][1]), parts[0][2]
     if not (frame := FRAMES.get(names) or FRAMES.get(names[::-1])):
         raise NoWcs(f"its axes are {' and '.join(types)}, which are not fixed on the sky")
     notes: list[str] = []
     cards = _reference_point(header, axes) | _matrix(header, axes, notes) | system
-    distortion = _sip(header, bool(parts[0][3]), notes)
+    distortion = _sip(header, bool(parts[0][3]), resampled, notes)
     parameters = _parameters(header, axes, latitude=1 if names[::-1] in FRAMES else 2)
     if projection in ("TAN", "TPV") and _is_polynomial(parameters):
         # SCAMP wrote TAN before TPV had a name. SIP beside it describes the same distortion.
@@ -146,11 +146,11 @@ def _is_polynomial(parameters: Cards) -> bool:
     return bool(parameters.get("PV1_1") and parameters.get("PV2_1"))
 
 
-def _sip(header: Header, declared: bool, notes: list[str]) -> Cards:
+def _sip(header: Header, declared: bool, resampled: bool, notes: list[str]) -> Cards:
     if "A_ORDER" not in header or "B_ORDER" not in header:
         return {}
-    if not declared and any(keyword.startswith(("NDRIZIM", "D001")) for keyword in header):
-        notes.append("SIP coefficients are ignored: the image is drizzled and CTYPE lacks -SIP")
+    if not declared and resampled:
+        notes.append("SIP coefficients are ignored: the image is resampled and CTYPE lacks -SIP")
         return {}
     if not declared:
         notes.append("SIP coefficients are applied, as astropy does, though CTYPE lacks -SIP")

@@ -91,13 +91,13 @@ class SkyWcs:
 
 
 def read_wcs(
-    file: FitsFile, header: Header, axes: tuple[int, ...], shape: tuple[int, int]
+    file: FitsFile, header: Header, axes: tuple[int, ...], shape: tuple[int, int], resampled: bool
 ) -> tuple[SkyWcs, list[str]]:
     """An image's WCS and notes on it. Raises `NoWcs` with the reason."""
     if "AMDX1" in header and "CTYPE1" not in header:
         return _plate(header, shape), []
     try:
-        cards, kind, notes = celestial_cards(header, axes, file.hdus[0].header)
+        cards, kind, notes = celestial_cards(header, axes, file.hdus[0].header, resampled)
     except UnreadableCard as error:
         raise NoWcs(str(error)) from None
     year = f"{cards.get('EQUINOX', 2000):g}"

@@ -17,6 +17,7 @@ import numpy as np
 
 from skytree import science
 from skytree.core.pixels import PixelSource, Window
+from skytree.io.source import tile_notes
 from skytree.io.tables.rows import write_rows
 from skytree.io.write.ldac import write_ldac
 from skytree.io.write.owned import replacing
@@ -97,7 +98,9 @@ def _calibrate(
     tile = job.tile
     with effort.timing("calibrate"):
         calibration = images.calibrate_detection(job, source, layers)
-    effort.notes.extend((*tile.notes, *rows.why_null(tile), *calibration.notes))
+    effort.notes.extend(
+        (*tile_notes(tile, job.run_scratch), *rows.why_null(tile), *calibration.notes)
+    )
     return calibration
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from skytree import science
+from skytree.io.source import tile_notes
 from skytree.survey.job import Effort, Job
 from skytree.survey.tile import bands, forced, images, rows
 from skytree.survey.tile.bands import Columns
@@ -35,7 +36,7 @@ def remeasure_band(
     with effort.timing("calibrate"):
         calibration = known[index] if index < len(known) else images.calibrate_band(job, band)
     if index:
-        notes = *band.notes, *rows.why_null(band), *calibration.notes
+        notes = *tile_notes(band, job.run_scratch), *rows.why_null(band), *calibration.notes
         effort.notes.extend(f"band {band.band}: {note}" for note in notes)
     elif len(known) > 1:  # the tile's own notes are then those of the sum
         effort.notes.extend(f"band {band.band}: {note}" for note in calibration.notes)

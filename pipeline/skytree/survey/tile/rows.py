@@ -115,4 +115,5 @@ def tile_summary(tile: Tile, measured: Mapping[str, float]) -> dict[str, Any]:
     if tile.zeropoint is not None and measured["depth"] > 0:
         numbers["depth_mag"] = tile.zeropoint - 2.5 * math.log10(measured["depth"])
     known = {name: float(v) for name, v in numbers.items() if v is not None and math.isfinite(v)}
-    return {"file": str(tile.image.path), "unit": tile.unit or "", **known}
+    words = {"unit": tile.unit or "", "mag_system": tile.mag_system or ""}
+    return {"file": str(tile.image.path), **words, **known}
