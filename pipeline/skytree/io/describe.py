@@ -200,7 +200,8 @@ class ImageFile:
         wanted = self.settings.pixel_area
         if wanted is None:
             has_dq = self.layout.companion(hdu, (roles.MASK,)) is not None
-            wanted = not self.request.cube and is_needed(header, archives, has_dq)
+            needed = is_needed(header, archives, self.file.path.name, has_dq)
+            wanted = needed and not self.request.cube
         if not wanted:
             return None
         if not (found := wcs and pixel_area(header, archives, wcs, hdu.shape)):

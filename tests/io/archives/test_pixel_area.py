@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fits_samples import SHAPE, SKY, TAN, hdu, pixels_of, tile_of, write_extensions
+from fits_samples import SHAPE, SKY, TAN, hdu, pixels_of, tile_of, write, write_extensions
 from skytree.core.pixels import Window
 from skytree.io.source import open_tile
 
@@ -50,6 +50,11 @@ def test_a_frames_pixels_and_errors_are_multiplied_by_their_areas(tmp_path, card
 )
 def test_mosaics_raw_frames_and_other_cameras_are_left_alone(tmp_path, cards, primary, options):
     assert_array_equal(pixels_of(frame(tmp_path, cards, primary, **options)).data, SKY)
+
+
+def test_a_frame_without_its_dq_is_known_by_its_name(tmp_path):
+    tile = tile_of(write(tmp_path / "j1_flc.fits", SKY, TAN | HRC_PIXEL | HST))
+    assert_allclose(pixels_of(tile).data, 1.12 * SKY, rtol=1e-5)
 
 
 def test_any_frame_can_ask_for_it_and_saturates_by_its_stored_values(tmp_path):

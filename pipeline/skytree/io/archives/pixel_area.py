@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from skytree.io.fits.header import Header
 from skytree.io.wcs.celestial import SkyWcs
 
 DEGREE, NODES = 4, 9
+FRAME_NAME = re.compile(r"_(fl[tc]|cr[jc])\.fits")
 # A stated scale that is further than this from the WCS's, in area, is of other pixels.
 PLAUSIBLE_RATIO = 1.4
 
@@ -40,7 +42,7 @@ class PixelArea:
         )
 
 
-def is_needed(header: Header, archives: Sequence[Archive], has_dq: bool) -> bool:
+def is_needed(header: Header, archives: Sequence[Archive], name: str, has_dq: bool) -> bool:
     """Whether a source's summed pixels depend on where it falls. Mosaics have no DQ or SIP."""
     if any(archive.resampled for archive in archives):
         return False
@@ -49,7 +51,7 @@ def is_needed(header: Header, archives: Sequence[Archive], has_dq: bool) -> bool
         return distorted
     flat_fielded = header.text("FLATCORR").upper() not in ("PERFORM", "OMIT")
     instrument = any(archive.undistorted_scale is not None for archive in archives)
-    return instrument and flat_fielded and (distorted or has_dq)
+    return instrument and flat_fielded and (distorted or has_dq or bool(FRAME_NAME.search(name)))
 
 
 def pixel_area(
