@@ -55,14 +55,20 @@ def run(
     Tiles that fail are listed in the result's `failed`. Raises `SkytreeError` for a bad config,
     and when no tile succeeds.
     """
+    if isinstance(overrides, str | os.PathLike) and overrides and "=" not in str(overrides):
+        raise SkytreeError(
+            "overrides: must be settings, such as {'compute.workers': 4}; "
+            f"for the run's folder, write out={str(overrides)!r}"
+        )
+    if client is not None and not isinstance(client, str) and not hasattr(client, "get_executor"):
+        raise SkytreeError(f"client: must be a Dask Client, not this {type(client).__name__}")
     survey = load_config(config, overrides)
     if out is not None:
-        output = replace(survey.output, directory=Path(out).expanduser().absolute())
-        survey = replace(survey, output=output)
-    if isinstance(device, str):
-        survey = load_config(survey, {"compute.device": device})
-    if device is None or isinstance(device, str):
+        survey = replace(survey, output=replace(survey.output, directory=_folder(out, "out")))
+    if not hasattr(device, "xp"):  # which a back end has
+        survey = survey if device is None else load_config(survey, {"compute.device": device})
         device = survey.compute.device
+    assert device is not None
     progress = Progress(quiet)
     with _launcher_for(survey, client, device, quiet) as launcher:
         from skytree.survey.scheduler import run_survey
@@ -75,7 +81,7 @@ def run(
 
 def open(directory: str | Path) -> Run:
     """The finished run in this folder."""
-    path = Path(directory).expanduser().absolute() / folder.RUN_RECORD
+    path = _folder(directory, "directory") / folder.RUN_RECORD
     try:
         record = json.loads(path.read_text())
         version = record["format"]
@@ -91,7 +97,7 @@ def inject(
     overrides: Overrides = (),
     *,
     tile: str | None = None,
-    magnitudes: Sequence[float] | None = None,
+    magnitudes: float | Sequence[float] | None = None,
     count: int = 200,
     r50: float = 0.0,
     seed: int = 0,
@@ -100,7 +106,7 @@ def inject(
 
     config, overrides: as for `skytree.run`. Nothing is written, and no earlier run is needed.
     tile: a tile's name; by default the first.
-    magnitudes: by default, half-magnitude steps across the tile's depth.
+    magnitudes: one or several; by default, half-magnitude steps across the tile's depth.
     count: sources at each magnitude.
     r50: half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
     """
@@ -160,8 +166,8 @@ class Run:
         """The square around a row of the catalog, which lies on pixel `size // 2` each way."""
         from skytree.view.windows import window_on
 
-        name = self._images.name_of(source["tile"])
-        return self._images.read(name, window_on(source, size), kind)
+        window = window_on(source, size)
+        return self._images.read(self._images.name_of(source["tile"]), window, kind)
 
     def segmentation(self, tile: str | None = None) -> SegmentationImage:
         """A tile's segments, for photutils. A label is the `segment` of one of the tile's rows."""
@@ -219,6 +225,12 @@ class Run:
         count, missed = self.record["positions"], self.record["positions_missed"]
         place = self.directory / folder.FORCED_FITS
         return [f"Forced photometry at {count - missed:,} of {count:,} positions: {place}"]
+
+
+def _folder(given: str | Path, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise SkytreeError(f"{name}: must be a folder's path, not this {type(given).__name__}")
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (never raises)
 
 
 def _launcher_for(config: Config, client: Client | None, device: Device, quiet: bool) -> Launcher:

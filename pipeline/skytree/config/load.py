@@ -21,7 +21,7 @@ from skytree.core.errors import SkytreeError
 
 PathLike = str | os.PathLike[str]
 Source = Config | Mapping[str, Any] | PathLike | Sequence[PathLike]
-Overrides = Iterable[str] | Mapping[str, Any]
+Overrides = str | Iterable[str] | Mapping[str, Any] | None
 
 CONFIG_SUFFIXES = {".yaml", ".yml", ".json"}
 BAND_MARK = re.compile(r"\$band|\$\{band\}")
@@ -94,7 +94,12 @@ def _root(source: Source) -> Node:
         source = to_mapping(source)
     if isinstance(source, Mapping):
         return document.from_python(source)
-    paths = [source] if isinstance(source, str | os.PathLike) else list(source)
+    paths = _listed(source)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise SkytreeError(
+            "config: must be a YAML file, a mapping or the paths of images, "
+            f"not this {type(source).__name__}"
+        )
     configs = [Path(path) for path in paths if Path(path).suffix.lower() in CONFIG_SUFFIXES]
     if not configs:
         return document.from_python({"tiles": [os.fspath(path) for path in paths]}, "arguments")
@@ -103,11 +108,16 @@ def _root(source: Source) -> Node:
     return document.from_file(Path(os.path.expanduser(configs[0])))  # noqa: PTH111
 
 
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def _override_nodes(overrides: Overrides) -> Iterable[tuple[str, Node]]:
     if isinstance(overrides, Mapping):
-        yield from ((name, document.from_python(value, name)) for name, value in overrides.items())
+        for name, value in overrides.items():
+            yield str(name), document.from_python(value, str(name))
         return
-    for override in overrides:
+    for override in map(str, [] if overrides is None or overrides == "" else _listed(overrides)):
         name, equals, text = (part.strip() for part in override.partition("="))
         where = f"--set {quoted(override)}"
         if not equals:

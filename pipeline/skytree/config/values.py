@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from skytree.config.document import Node
+from skytree.config.document import Node, from_python
 from skytree.config.text import nearest, quoted, system_name
+from skytree.core.errors import SkytreeError
 
 DECIMAL = r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -51,6 +52,14 @@ class Kind:
                 given = "a mapping" if isinstance(node.value, dict) else "this list"
             hint = f" ({error})" if str(error) else ""
             raise node.error(f"`{key}` must be {self.description}, not {given}{hint}") from None
+
+    def argument(self, value: Any, name: str) -> Any:
+        """A function's argument, checked as a key's value is."""
+        try:
+            return self.parse(from_python(value, name))
+        except ValueError:
+            given = quoted(repr(value))[1:-1]
+            raise SkytreeError(f"{name}: must be {self.description}, not {given}") from None
 
 
 def _text(node: Node) -> str:

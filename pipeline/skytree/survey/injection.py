@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,8 @@ from astropy.table import Table
 
 from skytree import science
 from skytree.config import Config
-from skytree.config.text import os_cause
+from skytree.config.text import os_cause, quoted
+from skytree.config.values import integer, number
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import PixelSource, Window
 from skytree.io.discover import find_tiles
@@ -45,20 +47,27 @@ MEANINGS = {
 def recover(
     survey: Config,
     tile: str | None,
-    magnitudes: Sequence[float] | None,
+    magnitudes: float | Sequence[float] | None,
     count: int,
     r50: float,
     seed: int,
 ) -> Table:
     """Add sources to a tile and find them again. `skytree.inject` describes the arguments."""
-    _check(survey, magnitudes, count, r50, seed)
+    if survey.cube:
+        raise SkytreeError("cube: sources can be injected into images only")
+    given = None if magnitudes is None else _listed(magnitudes)
+    most = MOST_SOURCES // len(FROM_DEPTH if given is None else given)
+    count = integer(1, most).argument(count, "count")
+    r50 = number(0, LARGEST_RADIUS).argument(r50, "r50")
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise SkytreeError(f"seed: must be a whole number from 0 up, not {seed!r}")
     chosen, device = _choose(survey, tile), backend_for(survey.compute.device)
     with tempfile.TemporaryDirectory(prefix="skytree-") as scratch:
         job = Job(chosen, replace(survey, tiles=()), device, 0, Path(scratch), Path(scratch))
         layers = images.calibrate_layers(job)
         with images.open_detection(job, layers) as source:
             calibration = images.calibrate_detection(job, source, layers)
-            mags = _magnitudes(chosen, calibration, magnitudes)
+            mags = _magnitudes(chosen, calibration, given)
             fluxes = 10 ** (0.4 * ((chosen.zeropoint or 0.0) - mags))
             rng = np.random.default_rng(seed)
             steps = rng.permutation(np.repeat(np.arange(len(mags)), count))
@@ -98,18 +107,14 @@ def save(table: Table, directory: Path) -> Path:
     return directory / FILE_NAME
 
 
-def _check(
-    config: Config, magnitudes: Sequence[float] | None, count: int, r50: float, seed: int
-) -> None:
-    if config.cube:
-        raise SkytreeError("cube: sources can be injected into images only")
-    steps = len(FROM_DEPTH if magnitudes is None else magnitudes)
-    if not 0 < steps * count <= MOST_SOURCES:
-        raise SkytreeError(f"count: times the magnitudes, must be from 1 to {MOST_SOURCES:,}")
-    if not 0 <= r50 <= LARGEST_RADIUS:
-        raise SkytreeError(f"r50: must be from 0 to {LARGEST_RADIUS:g} pixels, not {r50}")
-    if seed < 0:
-        raise SkytreeError(f"seed: must not be negative, but is {seed}")
+def _listed(magnitudes: float | Sequence[float]) -> np.ndarray:
+    try:
+        values = np.array(magnitudes, float).ravel()
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if not len(values):
+        raise SkytreeError(f"magnitudes: must be one number or several, not {quoted(magnitudes)}")
+    return values
 
 
 def _choose(config: Config, name: str | None) -> Tile:
@@ -123,12 +128,12 @@ def _choose(config: Config, name: str | None) -> Tile:
 
 
 def _magnitudes(
-    tile: Tile, calibration: science.Calibration, given: Sequence[float] | None
+    tile: Tile, calibration: science.Calibration, given: np.ndarray | None
 ) -> np.ndarray:
     if not calibration.summary["depth"] > 0:
         raise SkytreeError(f"{tile.image}: is blank or constant, so nothing can be added to it")
     depth = (tile.zeropoint or 0.0) - 2.5 * math.log10(calibration.summary["depth"])
-    mags = round(2 * depth) / 2 + FROM_DEPTH if given is None else np.array(given, float)
+    mags = round(2 * depth) / 2 + FROM_DEPTH if given is None else given
     if not (abs(mags - depth) <= MAGNITUDE_RANGE).all():
         raise SkytreeError(
             f"magnitudes: must be within {MAGNITUDE_RANGE:g} of the tile's depth, {depth:.1f}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +14,16 @@ from skytree.core.pixels import Window
 
 def window_on(source: Mapping[str, Any], size: int) -> Window:
     """A square whose middle pixel, number `size // 2` each way, holds this source."""
+    if not isinstance(size, numbers.Integral):
+        raise SkytreeError(f"size: must be a whole number of pixels, not {size!r}")
     if size < 1:
         raise SkytreeError(f"size: must be at least 1 pixel, not {size}")
-    y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
+    try:
+        y, x = (int(np.floor(source[axis] + 0.5)) - size // 2 for axis in "yx")
+    except (LookupError, TypeError, ValueError, np.ma.MaskError):
+        raise SkytreeError(
+            "source: must be one row that has an `x` and a `y`, such as `run.catalog[0]`"
+        ) from None
     return Window(y, y + size, x, x + size)
 
 

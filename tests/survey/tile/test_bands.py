@@ -191,6 +191,11 @@ def test_injected_stars_are_lost_at_the_tiles_depth(field, whole):
     assert lost["completeness"] < 0.05 and lost["injected"] == 100
 
 
+def test_one_magnitude_needs_no_list(survey):
+    (row,) = skytree.inject(survey, None, magnitudes=20, count=3)
+    assert (row["mag"], row["injected"]) == (20, 3)
+
+
 def test_inject_command_prints_and_saves_its_table(field, tmp_path, capsys):
     options = ["--magnitudes", "17", "--count", "20", "--r50", "3", "--out", str(tmp_path)]
     assert cli.main(["inject", str(field.with_name("field-r.fits")), *options]) == 0
@@ -200,7 +205,11 @@ def test_inject_command_prints_and_saves_its_table(field, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"tile": "none"}, {"count": 0}, {"r50": np.nan}, {"seed": -1}, {"magnitudes": [-300]}]
+    "bad",
+    [
+        *({"tile": "none"}, {"count": 0}, {"r50": np.nan}, {"seed": -1}, {"magnitudes": [-300]}),
+        *({"count": 2.5}, {"r50": None}, {"seed": "a"}, {"magnitudes": []}, {"magnitudes": "dim"}),
+    ],
 )
 def test_inject_names_a_bad_argument(field, bad):
     with pytest.raises(skytree.SkytreeError, match=f"^{next(iter(bad))}: "):
