@@ -92,8 +92,10 @@ def _inject(args: argparse.Namespace) -> int:
 
 def _check(args: argparse.Namespace) -> int:
     from skytree.io.check import check
+    from skytree.survey.register import remembered
 
-    text, status = check(_config(args, args.inputs))
+    config = _config(args, args.inputs)
+    text, status = check(config, remembered(config.output.directory))
     print(text)
     return status
 

@@ -1,6 +1,7 @@
 """A run folder that release 0.1.0 wrote opens whole, and takes a new run."""
 
 import json
+import os
 import re
 import tarfile
 
@@ -66,12 +67,20 @@ def test_the_stored_config_leads_to_the_images(stored):
     )
 
 
+def test_an_image_that_is_newer_than_the_run_is_read_with_a_warning(stored):
+    os.utime(stored.directory.parent / "input/field-r.fits", (2**32, 2**32))
+    with pytest.warns(UserWarning, match="changed"):
+        skytree.Run(stored.directory, moved_record(stored)).image()
+
+
 def test_a_new_run_into_the_folder_replaces_the_old_and_finds_its_bright_sources(stored):
     bright = stored.catalog[stored.catalog["is_primary"] & (stored.catalog["snr"] > 30)]
     skytree.run(moved_record(stored)["config"], quiet=True)
     new = skytree.open(stored.directory)
     assert new.record["reused"] == 0 and not new.failed
     assert len(new.forced) == 10 and len(new.segmentation().labels)
+    assert list(new.tiles["tile"]) == list(stored.tiles["tile"]) == ["field"]
+    assert set(new.catalog["id"] - new.catalog["segment"]) == set(bright["id"] - bright["segment"])
     gaps = np.hypot(*(np.subtract.outer(bright[axis], new.catalog[axis]) for axis in "xy"))
     assert len(bright) and gaps.min(axis=1).max() < 1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from skytree.config import Config
@@ -11,6 +11,7 @@ from skytree.core.errors import SkytreeError
 from skytree.io.archives.table import ARCHIVES
 from skytree.io.discover import find_tiles
 from skytree.io.fits.plane import Plane
+from skytree.io.names import Named
 from skytree.io.plausible import fwhm_in_pixels
 from skytree.io.psf import read_psf
 from skytree.io.source import tile_notes
@@ -23,10 +24,10 @@ CONSEQUENCES = {
 }
 
 
-def check(config: Config) -> tuple[str, int]:
+def check(config: Config, known: Sequence[Named] = ()) -> tuple[str, int]:
     """A report on every tile, and the exit status that a run would have on these headers."""
     lines, failed = [], 0
-    tiles = find_tiles(config)
+    tiles = find_tiles(config, known)
     for tile in tiles:
         try:
             lines += list(_report(tile, config))

@@ -5,9 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,10 +17,9 @@ from skytree.core.errors import SkytreeError
 from skytree.io import patterns
 from skytree.io.archives import roles
 from skytree.io.describe import ImageFile, Request
+from skytree.io.names import Named, name_tiles
 from skytree.io.tile import FailedTile, Tile
 
-MAX_NAME_LENGTH = 120
-MAX_FOLDERS_IN_NAME = 4
 MAX_SCAN_THREADS = 8
 PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
 SIBLING_FINDERS = {
@@ -46,8 +43,13 @@ class _Field:
         return self.requests[0].path
 
 
-def find_tiles(config: Config) -> list[Tile | FailedTile]:
-    """Describe every tile, in the config's order, from headers alone.
+def find_tiles(config: Config, known: Sequence[Named] = ()) -> list[Tile | FailedTile]:
+    """`describe_tiles`, each under its final name, which is its old one if it is `known`."""
+    return name_tiles(describe_tiles(config), known)[0]
+
+
+def describe_tiles(config: Config) -> list[Tile | FailedTile]:
+    """Every tile, in the config's order, from headers alone. Names are not yet safe or unique.
 
     A glob that matches nothing raises `SkytreeError`. A file that serves as another's weights or
     mask is no tile itself, and one that is named twice is read once.
@@ -66,7 +68,7 @@ def find_tiles(config: Config) -> list[Tile | FailedTile]:
     packed = any(field.path.suffix.lower() in PACKED_SUFFIXES for field in fields)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_SCAN_THREADS)) as pool:
         described = pool.map(_tiles, fields) if packed else map(_tiles, fields)
-        return _with_unique_names([tile for tiles in described for tile in tiles])
+        return [tile for tiles in described for tile in tiles]
 
 
 def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) -> Iterator[_Field]:
@@ -193,38 +195,3 @@ def _stamp(psf_image: Path) -> tuple[int, int]:
     except OSError:
         raise SkytreeError(f"{psf_image}: no such file, for `psf.image`") from None
     return status.st_size, status.st_mtime_ns
-
-
-def _with_unique_names(tiles: list[Tile | FailedTile]) -> list[Tile | FailedTile]:
-    """Part namesakes by their folders, so that a name does not depend on the tiles' order."""
-    paths = [tile.image.path if isinstance(tile, Tile) else tile.path for tile in tiles]
-    names = [safe_name(tile.name) for tile in tiles]
-    for depth in range(1, MAX_FOLDERS_IN_NAME + 1):
-        folders: dict[str, set[Path]] = {}
-        for name, path in zip(names, paths, strict=True):
-            folders.setdefault(name.lower(), set()).add(path.parent)
-        for index, (tile, path) in enumerate(zip(tiles, paths, strict=True)):
-            if len(folders[names[index].lower()]) > 1:
-                names[index] = safe_name("_".join((*path.parent.parts[-depth:], tile.name)))
-    taken, repeats = {name.lower() for name in names}, Counter[str]()
-    renamed: list[Tile | FailedTile] = []
-    for tile, base in zip(tiles, names, strict=True):
-        name = base
-        while repeats[base.lower()] and name.lower() in taken:
-            repeats[base.lower()] += 1
-            name = f"{base}-{repeats[base.lower()]}"
-        repeats[base.lower()] = repeats[base.lower()] or 1
-        taken.add(name.lower())
-        if isinstance(tile, Tile):
-            tile = replace(tile, other_bands=tuple(replace(b, name=name) for b in tile.other_bands))
-        renamed.append(replace(tile, name=name))
-    return renamed
-
-
-def safe_name(name: str) -> str:
-    """A name that is no path, option or spreadsheet formula, and that a FITS table can hold."""
-    letters = "".join(
-        c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c)
-    )
-    plain = re.sub(r"[^A-Za-z0-9_.+-]+|\.{2,}", "_", letters)[-MAX_NAME_LENGTH:]
-    return plain.lstrip("._+-").rstrip("._") or "tile"

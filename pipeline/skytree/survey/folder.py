@@ -23,6 +23,7 @@ TILE_ROWS = "rows.bin"
 TILE_REGIONS = "sources.reg"
 FORCED_ROWS = "forced.bin"
 POSITIONS = "positions.bin"  # in the scratch folder: the user's table, read once for all workers
+REGISTER = ".skytree-tiles.json"
 LOCK = ".skytree-lock"
 SCRATCH = ".skytree-scratch"
 

@@ -25,6 +25,7 @@ from skytree.io.write.owned import OwnedFolder
 from skytree.science.injection import trials
 from skytree.survey.cluster.devices import backend_for
 from skytree.survey.job import Job, cores_of
+from skytree.survey.register import remembered
 from skytree.survey.tile import images
 
 FILE_NAME = "injection.csv"
@@ -118,7 +119,7 @@ def _listed(magnitudes: float | Sequence[float]) -> np.ndarray:
 
 
 def _choose(config: Config, name: str | None) -> Tile:
-    tiles = find_tiles(config)
+    tiles = find_tiles(config, remembered(config.output.directory))
     tile = next((tile for tile in tiles if name in (None, tile.name)), None)
     if tile is None:
         raise SkytreeError(f"tile: none is named {name!r}; the first is {tiles[0].name!r}")

@@ -129,15 +129,17 @@ def cores_of(shape: tuple[int, int], largest: int) -> list[Window]:
     return list(Window.whole(shape).split(height, width))
 
 
-def id_bases(names: Iterable[str]) -> dict[str, int]:
+def id_bases(names: Iterable[str], taken: Iterable[int] = ()) -> dict[str, int]:
     """For each tile, a number made from its name, so that adding tiles moves no other's ids.
 
-    Of two names that hash alike, the later in the alphabet takes the next free code.
+    Of two names that hash alike, the later in the alphabet takes the next free code, as does
+    a name whose base is `taken`.
     """
     owners: dict[int, str] = {}
+    reserved = {base // IDS_PER_TILE - TILE_CODES.start for base in taken}
     for name in sorted(names):
         index = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % len(TILE_CODES)
-        while index in owners:
+        while index in owners or index in reserved:
             index = (index + 1) % len(TILE_CODES)
         owners[index] = name
     return {name: TILE_CODES[index] * IDS_PER_TILE for index, name in owners.items()}

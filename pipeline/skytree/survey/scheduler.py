@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 from skytree.config import Config, to_mapping
 from skytree.config.text import os_cause
 from skytree.core.errors import SkytreeError
-from skytree.io.discover import find_tiles
+from skytree.io.discover import describe_tiles
+from skytree.io.stamps import stamps_of
 from skytree.io.tables.catalog import require_parquet
 from skytree.io.tables.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
@@ -26,8 +27,9 @@ from skytree.survey.cluster import pool, tasks
 from skytree.survey.cluster.devices import backend_for, gpu_slots, worthwhile
 from skytree.survey.cluster.launcher import Launcher
 from skytree.survey.cluster.progress import COMPILING, Progress
-from skytree.survey.job import Effort, Finished, Job, code_version, id_bases
+from skytree.survey.job import Effort, Finished, Job, code_version
 from skytree.survey.products import layout, merge
+from skytree.survey.register import enrol
 from skytree.survey.tile.store import stored_tile
 
 if TYPE_CHECKING:
@@ -80,14 +82,15 @@ def _run(
     layout.require_room(config)
     positions = read_positions(path) if (path := config.photometry.positions) else None
     with clock.timing("find tiles"):
-        tiles = find_tiles(config)
+        tiles = describe_tiles(config)
     _require_some(tiles)
 
     with folder.occupied(directory) as scratch:
         owned.check_free([*outputs, folder.REPORT] if config.output.report else outputs)
         if positions:
             positions.save(scratch / folder.POSITIONS)
-        jobs = _jobs(config, tiles, device, scratch)
+        tiles, id_bases = enrol(directory, tiles)
+        jobs = _jobs(config, tiles, id_bases, device, scratch)
         outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
         outcomes |= {done.name: done for done in map(stored_tile, jobs) if done}
         to_do = [job for job in jobs if job.tile.name not in outcomes]
@@ -109,6 +112,7 @@ def _run(
 
         clock.seconds["total"] = time.perf_counter() - started
         record = _record(config, in_order, len(jobs) - len(to_do), workers, clock) | counts
+        record["inputs"] = {job.tile.name: stamps_of(job.tile) for job in jobs}
         (scratch / folder.RUN_RECORD).write_text(json.dumps(record, indent=1))
         owned.remove([folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT])
         owned.adopt({name: scratch / name for name in outputs})
@@ -141,12 +145,16 @@ def _require_some(tiles: Sequence[Tile | Outcome]) -> None:
 
 
 def _jobs(
-    config: Config, tiles: Sequence[Tile | FailedTile], device: Device, scratch: Path
+    config: Config,
+    tiles: Sequence[Tile | FailedTile],
+    id_bases: Mapping[str, int],
+    device: Device,
+    scratch: Path,
 ) -> list[Job]:
-    shared, bases = replace(config, tiles=()), id_bases(tile.name for tile in tiles)
+    shared = replace(config, tiles=())
     folder_of = partial(folder.tile_folder, config.output.directory)
     return [
-        Job(tile, shared, device, bases[tile.name], folder_of(tile.name), scratch)
+        Job(tile, shared, device, id_bases[tile.name], folder_of(tile.name), scratch)
         for tile in tiles
         if isinstance(tile, Tile)
     ]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -11,14 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy.io import fits
 
 from skytree.config import CHECK_IMAGES, load_config
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
 from skytree.io.discover import find_tiles
+from skytree.io.names import named_in
 from skytree.io.source import open_tile
+from skytree.io.stamps import is_current, stamps_of
 from skytree.io.tile import Tile
+from skytree.io.write.reopen import reopened
 from skytree.view.results import Results
 
 IMAGE = "image"
@@ -66,10 +70,31 @@ class Images:
         return padded
 
     def described(self, tile: str) -> Tile:
+        """The tile as its files are now, with a warning if they have changed since the run."""
         found = self._described.get(tile)
-        if isinstance(found, Tile):
-            return found
-        raise SkytreeError(found.cause if found else f"the image of tile {tile} is there no more")
+        if isinstance(found, Tile) and not is_current(found):
+            del self._described
+            found = self._described.get(tile)
+        if not isinstance(found, Tile):
+            raise SkytreeError(
+                found.cause if found else f"the image of tile {tile} is there no more"
+            )
+        if found.shape != self._shapes[tile]:
+            raise SkytreeError(f"{found.image}: has changed in shape since the run; run it again")
+        if self._has_changed(found):
+            warnings.warn(
+                f"{found.image}: this file, its weights or its mask has changed in size or date "
+                "since the run, so these may not be the pixels that were measured",
+                stacklevel=4,
+            )
+        return found
+
+    def _has_changed(self, tile: Tile) -> bool:
+        if "inputs" in self._run.record:
+            return stamps_of(tile) != self._run.record["inputs"].get(tile.name)
+        folder = self._folder_of(tile.name)  # 0.1.0 recorded no stamps
+        written = folder.stat().st_mtime_ns if folder.exists() else math.inf
+        return any(modified > written for _, modified in stamps_of(tile))
 
     def _check_image(self, tile: str, kind: str, window: Window) -> np.ndarray:
         if kind not in CHECK_IMAGES:
@@ -80,8 +105,8 @@ class Images:
             raise SkytreeError(
                 f"{self._path(tile, kind)}: was not written; add {kind} to output.check_images"
             )
-        with fits.open(self._path(tile, kind), memmap=False) as hdus:
-            values = hdus[0].section[window.slices]
+        with reopened(self._path(tile, kind), 0) as hdu:
+            values = hdu.section[window.slices]
         return values.astype(values.dtype.newbyteorder("="))
 
     def _path(self, tile: str, kind: str) -> Path:
@@ -94,7 +119,8 @@ class Images:
 
     @cached_property
     def _described(self) -> dict[str, Any]:
-        return {tile.name: tile for tile in find_tiles(load_config(self._run.record["config"]))}
+        config = load_config(self._run.record["config"])
+        return {tile.name: tile for tile in find_tiles(config, named_in(self._run.tiles))}
 
     @cached_property
     def _scratch(self) -> Path:

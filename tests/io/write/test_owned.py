@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from fits_samples import SKY, packed
 from skytree.core.errors import SkytreeError
 from skytree.io.write.owned import LEDGER, OwnedFolder
 
@@ -28,6 +29,14 @@ def test_a_foreign_or_edited_file_is_neither_replaced_nor_removed(tmp_path, ours
         write(tmp_path, "file", "new")
     OwnedFolder(tmp_path).remove(["file"])
     assert (tmp_path / "file").read_text() == "the user's work"
+
+
+@pytest.mark.parametrize("content", [b"mine", b'{"mine": 1}', packed(data=SKY[:2])])
+def test_a_shorter_file_of_the_users_is_not_taken_for_a_damaged_one(tmp_path, content):
+    write(tmp_path, "a.fits", "ours" * 9999)
+    (tmp_path / "a.fits").write_bytes(content)
+    with pytest.raises(SkytreeError, match="will not be overwritten"):
+        write(tmp_path, "a.fits", "new")
 
 
 def test_a_link_in_an_outputs_place_is_not_followed(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -15,6 +16,7 @@ from skytree.catalog.columns import Column, Rows
 from skytree.catalog.flags import Flag
 from skytree.core.errors import SkytreeError
 from skytree.io.fits.units import fits_unit
+from skytree.io.write.reopen import reopened
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -62,10 +64,19 @@ def read_table(path: Path, name: str) -> Table:
     """The CATALOG or TILES table, with text as `str`, nulls masked and columns described."""
     from astropy.table import Table
 
-    table = Table.read(path, hdu=name, character_as_bytes=False, unit_parse_strict="silent")
+    with reopened(path, name) as hdu:
+        table = Table.read(hdu, unit_parse_strict="silent")
     for number, column in enumerate(table.itercols(), start=1):
         column.description = table.meta.pop(f"TCOMM{number}", None)
     return table
+
+
+def first_ids(path: Path, counts: Sequence[int]) -> list[int]:
+    """The id of each tile's first row, given how many rows each has; 0 for one that has none."""
+    starts = itertools.accumulate(counts, initial=0)
+    with reopened(path, "CATALOG", memmap=True) as hdu:
+        ids = hdu.data["id"]
+        return [int(ids[at]) if count else 0 for at, count in zip(starts, counts, strict=False)]
 
 
 def require_parquet() -> None:

@@ -5,15 +5,21 @@ from __future__ import annotations
 import filecmp
 import json
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from skytree.core.errors import SkytreeError
+from skytree.io.fits.structure import BLOCK, scan
 
 LEDGER = ".skytree-files.json"
 LEDGER_FORMAT = 1
 PARTIAL = ".skytree-partial-"
+FITS_START, RECORD_START = b"SIMPLE  =", b'{\n "format"'
+
+
+class ForeignFileError(SkytreeError):
+    """A file that is not skytree's to overwrite stands where an output should go."""
 
 
 @contextmanager
@@ -30,10 +36,12 @@ class OwnedFolder:
     The ledger has each file's size: that survives a copy of the folder, and shows a file that
     was since cut short or replaced. A new size is entered before the rename, so that a kill
     between the two steps leaves no file disowned.
+
+    private: files that only skytree reads, so that any change to them is damage.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, private: Collection[str] = ()) -> None:
+        self.path, self._private = path, private
 
     def holds(self, names: Iterable[str]) -> bool:
         """Whether all these files are here as skytree wrote them."""
@@ -44,10 +52,8 @@ class OwnedFolder:
         """Raise unless each name is unused or is skytree's own file."""
         ledger = self._ledger()
         for name in names:
-            # An empty file of ours is what a power cut leaves.
-            ours = [*ledger[name], 0] if name in ledger else []
-            if self._size(name) not in (None, *ours):
-                raise SkytreeError(
+            if self._size(name) is not None and not self._is_ours(name, ledger):
+                raise ForeignFileError(
                     f"{self.path / name}: skytree did not write this file, or it has changed "
                     "since, so it will not be overwritten; move it or choose another --out"
                 )
@@ -79,8 +85,9 @@ class OwnedFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete those of these files that are skytree's own."""
+        ledger = self._ledger()
         for name in names:
-            if self.holds([name]):
+            if self._is_ours(name, ledger):
                 (self.path / name).unlink()
 
     def names(self) -> list[str]:
@@ -92,6 +99,15 @@ class OwnedFolder:
         for draft in self.path.glob(f"{PARTIAL}*"):
             draft.unlink(missing_ok=True)
 
+    def _is_ours(self, name: str, ledger: Mapping[str, list[int]]) -> bool:
+        """Whether skytree wrote this file, and nobody has since made it into something else."""
+        if name not in ledger or (size := self._size(name)) is None:
+            return False
+        # An empty file is what a power cut leaves.
+        if size in (*ledger[name], 0) or name in self._private:
+            return True
+        return size < max(ledger[name], default=0) and _is_cut_short(self.path / name)
+
     def _size(self, name: str) -> int | None:
         try:
             return (self.path / name).lstat().st_size
@@ -101,9 +117,28 @@ class OwnedFolder:
     def _ledger(self) -> dict[str, list[int]]:
         try:
             sizes = json.loads((self.path / LEDGER).read_text())["sizes"]
-        except (FileNotFoundError, ValueError, KeyError):
+            return {
+                name: [*map(int, size)] for name, size in sizes.items() if Path(name).name == name
+            }
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             return {}
-        return {name: size for name, size in sizes.items() if Path(name).name == name}
+
+
+def _is_cut_short(path: Path) -> bool:
+    """Whether this is the start of a FITS file or of a record, as no editor would leave one."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(len(FITS_START))
+    try:
+        if FITS_START.startswith(start):
+            scan(path)
+            return path.stat().st_size % BLOCK != 0
+        if RECORD_START.startswith(start):
+            json.loads(path.read_bytes())
+    except (SkytreeError, ValueError):
+        return True
+    return False
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from skytree.config.text import os_cause
 from skytree.core.errors import SkytreeError
 from skytree.io.source import discard_unpacked
 from skytree.io.tile import FailedTile
+from skytree.io.write.owned import ForeignFileError
 from skytree.survey.cluster.devices import on_a_working_device
 from skytree.survey.cluster.pool import Pool, Task
 from skytree.survey.cluster.progress import Progress
@@ -58,7 +59,7 @@ def tile_task(name: str, job: Job, *arguments: Any) -> Any:
 def process_tiles(
     jobs: Sequence[Job], pool: Pool, progress: Progress
 ) -> Iterator[Finished | FailedTile]:
-    """Each tile as it ends. One that fails stops no other, unless the disk is full."""
+    """Each tile as it ends. One that fails stops no other, unless it cannot write its files."""
     waiting = deque(enumerate(jobs))
     active: set[_Underway] = set()
     running: dict[Future[Any], tuple[_Underway, int]] = {}
@@ -101,6 +102,8 @@ class _Underway:
         progress.advance(pixels)
         if error := future.exception():
             if isinstance(error, OSError) and error.errno in DISK_FULL:
+                raise error
+            if isinstance(error, ForeignFileError):  # or a good catalog would lose this tile
                 raise error
             self._error, self.step, self._later = self._error or error, [], []
             return
