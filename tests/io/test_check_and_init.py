@@ -7,6 +7,7 @@ from fits_samples import SKY, TAN, hdu, save, write, write_extensions
 from skytree.config import Length, load_config
 from skytree.core.errors import SkytreeError
 from skytree.io.check import check
+from skytree.io.discover import find_tiles
 from skytree.io.init import init
 
 REAL = Path(__file__).parents[3] / "shared/real"
@@ -62,8 +63,10 @@ def test_init_refuses_a_missing_image(tmp_path):
         init([str(tmp_path / "a.fits")])
 
 
-def test_a_sextractor_config_is_carried_over_and_the_rest_accounted_for(tmp_path):
-    text = init([], save(tmp_path / "default.sex", DEFAULT_SEX.encode()))
+@pytest.mark.parametrize("between", [" ", " = ", "=", "\t= "])
+def test_a_sextractor_config_is_carried_over_and_the_rest_accounted_for(tmp_path, between):
+    settings = re.sub(r"(?m)^(\w+) +", rf"\1{between}", DEFAULT_SEX)
+    text = init([], save(tmp_path / "default.sex", settings.encode()))
     config = load_config(save(tmp_path / "s.yaml", text.encode()))
     ((tile,),) = config.tiles
     assert (tile.zeropoint, tile.gain, tile.saturation) == (26.2, 4, None)
@@ -81,9 +84,28 @@ def test_a_headers_gain_outranks_sextractors_as_it_did(tmp_path):
     assert load_config(save(tmp_path / "s.yaml", text.encode())).tiles[0][0].gain is None
 
 
+def test_the_cards_that_sextractor_was_told_to_read_are_read(tmp_path):
+    images = [
+        str(write(tmp_path / "a.fits", SKY, {"GAIN": 2.0, "EFFGAIN": 90.0, "FULLWELL": 7e3})),
+        str(write(tmp_path / "b.fits", SKY, {"GAIN": 2.0, "SATURATE": 6e4})),
+    ]
+    settings = "GAIN 4\nGAIN_KEY = EFFGAIN\nSATUR_KEY FULLWELL\nHEADER_SUFFIX .ahead"
+    for given in (images, []):
+        text = init(given, save(tmp_path / "default.sex", settings.encode()))
+        a, b = find_tiles(load_config(save(tmp_path / "s.yaml", text.encode()), {"tiles": images}))
+        assert (a.gain, a.saturation, b.gain, b.saturation) == (90, 7e3, 4, 6e4)
+        assert not a.notes and "no positive FULLWELL" in b.notes[0]
+        assert "HEADER_SUFFIX: only .head" in text
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("tiles: a.fits", "not a SExtractor"), ("GAIN high", "line 1: GAIN"), ("GAIN -1", "gain")],
+    [
+        ("tiles: a.fits", "not a SExtractor"),
+        ("GAIN high", "line 1: GAIN"),
+        ("GAIN -1", "gain"),
+        ("MAG_ZEROPOINT 26,2", "line 1: MAG_ZEROPOINT must be one number"),
+    ],
 )
 def test_a_bad_sextractor_config_is_named(tmp_path, text, cause):
     with pytest.raises(SkytreeError, match=rf"default\.sex.*{cause}"):

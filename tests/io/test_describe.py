@@ -209,3 +209,18 @@ def test_too_many_hdus_or_cards_are_refused(tmp_path):
 def test_one_bad_ccd_leaves_the_others(tmp_path):
     path = write_extensions(tmp_path / "a.fits", hdu(), hdu(np.ones((2, 4, 4), "f4")), hdu())
     assert [isinstance(tile, FailedTile) for tile in tiles_of(path)] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "gain"),
+    [
+        ("MAGZERO = 25".ljust(80) + "GAIN    = 3".ljust(80) + "END".ljust(2720), 3),
+        ("  MAGZERO = 25\n  GAIN = 3\n  END\t\n", 3),
+        ("GAIN 3\n", None),
+    ],
+    ids=["no line ends", "indented", "no cards"],
+)
+def test_a_header_file_is_read_in_any_layout_or_said_to_be_unused(tmp_path, text, gain):
+    (tmp_path / "a.head").write_text(text)
+    tile = tile_of(write(tmp_path / "a.fits"))
+    assert tile.gain == gain and ("is not used" in tile.notes[0]) == (gain is None)

@@ -97,8 +97,20 @@ class ImageSettings:
     gain: float | None = key(
         None, POSITIVE_OR_NONE, "Electrons per image unit.", unset="from the header"
     )
+    gain_keyword: str | None = key(
+        None,
+        TEXT,
+        "The card that holds the gain. `gain` is then for headers that lack it.",
+        unset="the usual cards",
+    )
     saturation: float | None = key(
         None, POSITIVE_OR_NONE, "The saturation level, in image units.", unset="from the header"
+    )
+    saturation_keyword: str | None = key(
+        None,
+        TEXT,
+        "The card that holds that level. `saturation` is then for headers that lack it.",
+        unset="the usual cards",
     )
     zeropoint: float | None = key(
         None, number(-100, 100), "The AB magnitude of one image unit.", unset="from the header"

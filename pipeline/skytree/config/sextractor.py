@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from skytree.config.document import MAX_CONFIG_BYTES
-from skytree.config.text import quoted, read_text
+from skytree.config.text import quoted, read_text, system_name
 from skytree.core.errors import SkytreeError
 
 WEIGHT_TYPES = {"MAP_WEIGHT": "weight", "MAP_VAR": "variance", "MAP_RMS": "rms"}
@@ -29,6 +29,9 @@ NUMBERS = {
     "GAIN": ("input.gain", 0.0),
     "SATUR_LEVEL": ("input.saturation", 50000.0),
 }
+# The settings that name the card for one of those keys, and the card that each names by default.
+KEYWORDS = {"input.gain": ("GAIN_KEY", "GAIN"), "input.saturation": ("SATUR_KEY", "SATURATE")}
+DEFAULT_HEADER_SUFFIX = ".head"
 DEFAULT_FLAG_IMAGE = "flag.fits"
 NO_LONGER_NEEDED = {
     "DETECT_* ANALYSIS_THRESH THRESH_TYPE": "the threshold follows from "
@@ -76,6 +79,14 @@ class _Setting:
             given = quoted(",".join(self.words))
             raise SkytreeError(f"{self.where}: {self.name} must be a number, not {given}") from None
 
+    def number(self) -> float:
+        if len(numbers := self.numbers()) > 1:
+            raise SkytreeError(
+                f"{self.where}: {self.name} must be one number, with a point for decimals, "
+                f"not {quoted(','.join(self.words))}"
+            )
+        return numbers[0]
+
 
 def carry_over(path: Path, in_headers: frozenset[str] = frozenset()) -> CarriedOver:
     """Read a SExtractor config. `in_headers` are the keys that the images' headers settle."""
@@ -90,12 +101,13 @@ def carry_over(path: Path, in_headers: frozenset[str] = frozenset()) -> CarriedO
         return settings[name].words[-1] if name in settings else default
 
     for name, (key, unset) in NUMBERS.items():
-        if (
-            name in settings
-            and key not in in_headers
-            and (value := settings[name].numbers()[-1]) != unset
-        ):
-            take(name, key, value, ", which overrides the header")
+        naming, usual = KEYWORDS.get(key, ("", ""))
+        remark, wanted = ", which overrides the header", key not in in_headers
+        if (card := last_word(naming, usual).upper()) != usual:
+            take(naming, f"{key}_keyword", card)
+            remark, wanted = f", for headers that lack {card}", True
+        if name in settings and wanted and (value := settings[name].number()) != unset:
+            take(name, key, value, remark)
     if "PHOT_APERTURES" in settings:
         radii = dict.fromkeys(diameter / 2 for diameter in settings["PHOT_APERTURES"].numbers())
         take("PHOT_APERTURES", "photometry.apertures", list(radii), ", as radii")
@@ -116,6 +128,9 @@ def carry_over(path: Path, in_headers: frozenset[str] = frozenset()) -> CarriedO
     if images := list(dict.fromkeys(CHECK_IMAGES[word] for word in asked if word in CHECK_IMAGES)):
         lost = ", ".join(word for word in asked if word not in CHECK_IMAGES)
         take("CHECKIMAGE_TYPE", "output.check_images", images, lost and f", without {lost}")
+    if last_word("HEADER_SUFFIX", DEFAULT_HEADER_SUFFIX) != DEFAULT_HEADER_SUFFIX:
+        reason = f"only {DEFAULT_HEADER_SUFFIX} files are found; name others with `header`"
+        result.left[reason] = [settings.pop("HEADER_SUFFIX").name]
     for name in settings:
         result.left.setdefault(_reason(name), []).append(name)
     return result
@@ -124,7 +139,8 @@ def carry_over(path: Path, in_headers: frozenset[str] = frozenset()) -> CarriedO
 def _settings(path: Path) -> dict[str, _Setting]:
     settings = {}
     for number, line in enumerate(read_text(path, MAX_CONFIG_BYTES).split("\n"), 1):
-        words = re.findall(r'"[^"]*"|[^\s,;"]+', line.partition("#")[0])
+        # SExtractor's own separators.
+        words = re.findall(r'"[^"]*"|[^\s=,;"]+', line.partition("#")[0])
         if len(words) > 1:
             name, values = words[0].upper(), [word.strip('"') for word in words[1:]]
             settings[name] = _Setting(name, values, f"{path}, line {number}")
@@ -135,7 +151,7 @@ def _settings(path: Path) -> dict[str, _Setting]:
 
 def _located(name: str, config: Path) -> Path:
     """SExtractor's paths start at the working folder, which is usually its config's."""
-    path = Path(os.path.expandvars(name))
+    path = Path(system_name(os.path.expandvars(name)))
     return (path if os.path.lexists(path) else config.parent / path).absolute()
 
 

@@ -21,7 +21,7 @@ from skytree.io.archives.masks import mask_rule
 from skytree.io.archives.pixel_area import PixelArea, is_needed, pixel_area
 from skytree.io.archives.table import USUAL, archives_of
 from skytree.io.archives.zeropoint import zeropoint
-from skytree.io.fits.header import ABSENT, Header
+from skytree.io.fits.header import ABSENT, CARD_LENGTH, Header
 from skytree.io.fits.plane import Plane
 from skytree.io.fits.structure import FitsFile, Hdu
 from skytree.io.tile import CONFIG, Tile
@@ -86,6 +86,8 @@ class ImageFile:
         }.items():
             if (value := getattr(self.settings, key)) is not None:
                 found = Found(None if value == math.inf else value, CONFIG, system=AB)
+            if card := getattr(self.settings, f"{key}_keyword", None):
+                found = detector.named_card(header, card, key, found, value is not None)
             parts[key], origins[key] = found.value, found.origin
             notes += found.notes
             if key == "zeropoint" and found.value is not None:
@@ -124,7 +126,9 @@ class ImageFile:
         path = self.settings.header or self.request.beside.get("header")
         if not isinstance(path, Path):
             return NO_CARDS
-        sections = re.split(r"^END *$", read_text(path, MAX_HEAD_BYTES), flags=re.MULTILINE)
+        if "\n" not in (text := read_text(path, MAX_HEAD_BYTES)).strip():  # as in a FITS file
+            text = "\n".join(re.findall(f".{{1,{CARD_LENGTH}}}", text))
+        sections = re.split(r"^[ \t]*END[ \t]*$", text, flags=re.MULTILINE)
         sections = [section for section in sections if section.strip()]
         if len(sections) not in (1, len(self.science)) or (
             len(sections) > 1 and hdu not in self.science
@@ -134,8 +138,13 @@ class ImageFile:
                 f"{self.file.path.name}; set `header: none` to ignore it"
             )
         section = sections[self.science.index(hdu) if len(sections) > 1 else 0]
-        notes.append(f"the cards of {path.name} override its own")
-        return Header.from_cards(section.splitlines())
+        given = Header.from_cards(map(str.lstrip, section.split("\n")))
+        notes.append(
+            f"the cards of {path.name} override its own"
+            if given.fields
+            else f"{path.name} is not used, as it holds no card of the form `KEY = value`"
+        )
+        return given
 
     def _plane_index(self, hdu: Hdu) -> int:
         where, plane, planes = self.file.path, self.settings.plane, hdu.planes

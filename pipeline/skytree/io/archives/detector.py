@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from skytree.io.archives.convention import Archive, Found, Gain
@@ -50,6 +51,14 @@ def saturation(header: Header, archives: Sequence[Archive], ceiling: float | Non
     if ceiling:
         return Found(ceiling, "the highest value that BITPIX holds")
     return Found(None, header.why_none(SATURATION_CARDS))
+
+
+def named_card(header: Header, card: str, key: str, otherwise: Found, expected: bool) -> Found:
+    """The value of a card that the config names. Its absence is noted unless it is `expected`."""
+    if value := header.positive(card := card.upper()):
+        return Found(value, card)
+    note = f"the header has no positive {card}, which `{key}_keyword` names"
+    return otherwise if expected else replace(otherwise, notes=(*otherwise.notes, note))
 
 
 def _per_count(header: Header, rules: Sequence[Gain]) -> Found:
