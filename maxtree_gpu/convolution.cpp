@@ -22,12 +22,21 @@ DEVICE Floats multiply(float tap, Floats values) {
 #endif
 }
 
-constexpr int VECTORS = 4;              // summed side by side, so that none waits for its last add
-constexpr int PIECE = VECTORS * LANES;  // of a row: an item. Mirrors convolution.py
+// An item is a patch of pixels, whose vectors are summed side by side so that none waits for its
+// last add. Along y it has two rows, which share what they load. Mirrored in convolution.py.
+constexpr int VECTORS = 4, COLUMNS = VECTORS * LANES;
 
-// Write `count` vectors from `row[x]` on. `read(i, k)` is the i-th, k pixels along the axis.
-template <int COUNT, class Read>
-DEVICE void filter(Span<const float> taps, Read read, float* row, int x, int width) {
+// Start loading a later patch, which a CPU would do too late.
+DEVICE void look_ahead([[maybe_unused]] const float* patch) {
+#ifndef __CUDACC_RTC__
+    constexpr int AHEAD = 1024;
+    __builtin_prefetch(patch + AHEAD), __builtin_prefetch(patch + AHEAD + COLUMNS / 2);
+#endif
+}
+
+// `read(i, k)` is the i-th vector, k pixels along the axis.
+template <int COUNT, class Read, class Write>
+DEVICE void filter(Span<const float> taps, Read read, Write write) {
     Floats sums[COUNT];
     for (int i = 0; i < COUNT; ++i) sums[i] = multiply(taps[0], read(i, 0));
     for (int k = 1; k < taps.size; ++k) {
@@ -35,30 +44,46 @@ DEVICE void filter(Span<const float> taps, Read read, float* row, int x, int wid
             sums[i] = add(sums[i], multiply(taps[k], add(read(i, -k), read(i, k))));
         }
     }
-    for (int i = 0; i < COUNT; ++i) store_lanes(row, x + i * LANES, width, sums[i]);
+    for (int i = 0; i < COUNT; ++i) write(i, sums[i]);
 }
 
-// Filter `source`, from its row `top` on, along the axis (DY, DX) into `result`. Beyond its first
-// `width` columns either may have spare ones.
+// Filter `source`, from its row `top` on, along the axis (DY, DX) into `result`. Only their first
+// `width` columns count.
 template <int DY, int DX>
 DEVICE void filter_along(Plane<const float> source, int top, int width, Span<const float> taps,
                          Plane<float> result) {
+    constexpr int ROWS = 1 + DY;
     const int64 reach = taps.size - 1, stride = int64(DY) * source.width + DX;
-    for_each_vector(result.height, (width - 1) / VECTORS + 1, [&](int row, int quarter_x) {
-        const int y = top + row, x = quarter_x * VECTORS;
-        if (y >= DY * reach && y < source.height - DY * reach && x >= DX * reach &&
-            x <= width - PIECE - DX * reach) {
-            const auto read = [&](int i, int k) {
-                return load_lanes<Floats>(source[y] + x + i * LANES + k * stride, 0, LANES);
-            };
-            return filter<VECTORS>(taps, read, result[row] + x, 0, PIECE);
+
+    const auto filter_inside = [&](int y, int x) {
+        if (DX) look_ahead(source[top + y] + x);
+        const auto read = [&](int i, int k) {
+            const float* vector = source[top + y + i / VECTORS] + x + i % VECTORS * LANES;
+            return load_lanes<Floats>(vector + k * stride, 0, LANES);
+        };
+        filter<ROWS * VECTORS>(taps, read, [&](int i, Floats sums) {
+            store_lanes(result[y + i / VECTORS] + x + i % VECTORS * LANES, 0, LANES, sums);
+        });
+    };
+    const auto filter_vector_by_edge = [&](int y, int x) {
+        const auto read = [&](int, int k) {
+            if (!source.holds(top + y + DY * k, 0)) return Floats{};
+            return load_lanes<Floats>(source[top + y + DY * k], x + DX * k, width);
+        };
+        filter<1>(taps, read, [&](int, Floats sums) { store_lanes(result[y], x, width, sums); });
+    };
+
+    const int down = (result.height - 1) / ROWS + 1, across = (width - 1) / VECTORS + 1;
+    for_each_vector(down, across, [&](int patch_y, int patch_x) {
+        const int y = patch_y * ROWS, x = patch_x * VECTORS;
+        const int rows = minimum(ROWS, result.height - y), columns = minimum(COLUMNS, width - x);
+        const int64 above = top + y, below = source.height - above - ROWS;
+        if (rows == ROWS && minimum(above, below) >= DY * reach &&
+            minimum(x, width - x - COLUMNS) >= DX * reach) {
+            return filter_inside(y, x);
         }
-        for (int done = 0; done < minimum(PIECE, width - x); done += LANES) {
-            const auto read = [&](int, int k) {
-                if (!source.holds(y + DY * k, 0)) return Floats{};
-                return load_lanes<Floats>(source[y + DY * k], x + done + DX * k, width);
-            };
-            filter<1>(taps, read, result[row], x + done, width);
+        for (int dy = 0; dy < rows; ++dy) {
+            for (int dx = 0; dx < columns; dx += LANES) filter_vector_by_edge(y + dy, x + dx);
         }
     });
 }

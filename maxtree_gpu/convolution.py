@@ -10,8 +10,8 @@ from maxtree_gpu.placement import Placement, check_size, checked_image
 
 KERNELS = Kernels(__file__)
 
-PIECE = 32  # pixels of a row to an item
-SPARE_COLUMNS = 16  # between the passes, lest a column's pixels compete for one set of the cache
+PATCH_ALONG_X, PATCH_ALONG_Y = (1, 32), (2, 32)  # the shapes of the kernels' items
+CACHE_LINE = 16  # pixels
 BAND_PIXELS = 2**17  # a CPU filters this many at a time, so that they stay in its L2 cache
 
 
@@ -38,15 +38,34 @@ def convolve(image: Array, taps: Array, *, device: Device = "auto") -> Array:
 
 def _filter(backend: Backend, image: Array, half: Array) -> Array:
     (height, width), radius = image.shape, len(half) - 1
-    band = max(BAND_PIXELS // width, 8 * radius, 1) if backend.name == "cpu" else height
     result = backend.xp.empty(image.shape, np.float32)
-    room = min(band + 2 * radius, height), width + SPARE_COLUMNS * (width >= 8 * SPARE_COLUMNS)
-    between, pieces = backend.xp.empty(room, np.float32), -(-width // PIECE)
+    if backend.name == "cpu":
+        band = max(BAND_PIXELS // width, 2 * radius, 1)
+        smoothed = _staggered_rows(min(band + 2 * radius, height), width)
+    else:
+        band, smoothed = height, backend.xp.empty(image.shape, np.float32)
+
+    held = range(0)  # the image's rows that are in `smoothed`
     for top in range(0, height, band):
-        first = max(top - radius, 0)
-        rows, filtered = image[first : top + band + radius], result[top : top + band]
-        smoothed = between[: len(rows)]
-        backend.run(KERNELS.filter_rows, len(rows) * pieces, rows, half, smoothed)
-        items = len(filtered) * pieces
-        backend.run(KERNELS.filter_columns, items, smoothed, top - first, half, filtered)
+        needed = range(max(top - radius, 0), min(top + band + radius, height))
+        if kept := held.stop - needed.start:
+            smoothed[:kept] = smoothed[len(held) - kept : len(held)]
+        if len(fresh := image[held.stop : needed.stop]):
+            items = _patches(fresh, PATCH_ALONG_X)
+            backend.run(KERNELS.filter_rows, items, fresh, half, smoothed[kept : len(needed)])
+        held, filtered = needed, result[top : top + band]
+        arguments = smoothed[: len(held)], top - held.start, half, filtered
+        backend.run(KERNELS.filter_columns, _patches(filtered, PATCH_ALONG_Y), *arguments)
     return result
+
+
+def _patches(plane: Array, patch: tuple[int, int]) -> int:
+    return -(-plane.shape[0] // patch[0]) * -(-plane.shape[1] // patch[1])
+
+
+def _staggered_rows(height: int, width: int) -> np.ndarray:
+    """Rows of an odd number of whole cache lines, so that a column's do not evict each other."""
+    pitch = (-(-width // CACHE_LINE) | 1) * CACHE_LINE
+    room = np.empty(height * pitch + CACHE_LINE, np.float32)
+    first = -room.ctypes.data // room.itemsize % CACHE_LINE
+    return room[first : first + height * pitch].reshape(height, pitch)

@@ -11,11 +11,12 @@ RECORD Run {
     int64 before;
 };
 
-// It starts as zeros.
+// Parents are kept apart, as a walk waits for nothing else.
 RECORD Node {
-    int parent, descendants;
+    uint32 key;
+    int descendants;
     int waiting;  // children that no walk has come from yet; then ~(the peak whose walk took it)
-    int summit;   // 1 + the highest peak in its region
+    int summit;   // the highest peak in its region
 };
 
 // A leaf, its branch and its walk. They are numbered in reading order too.
@@ -28,8 +29,8 @@ RECORD Peak {
 };
 
 constexpr int RUN = 64;
-constexpr int PIXELS_AHEAD = 256;
-constexpr int NODES_AHEAD = 1 << 13;  // some rows of the image, as far as a small region reaches
+constexpr int PIXELS_AHEAD = 256, CHILDREN_AHEAD = 64;
+constexpr int NODES_AHEAD = 1 << 12;  // some rows of the image, as far as a small region reaches
 
 // There is one more run than the keys fill. The last one's `before` counts the nodes.
 KERNEL mark_nodes(Span<const uint8> bytes, int key_bytes, int64 ground_key, Span<Run> runs) {
@@ -71,43 +72,45 @@ KERNEL list_pixels(Span<const Run> runs, Span<int> pixels) {
     }
 }
 
-KERNEL link_nodes(Span<const uint8> bytes, int key_bytes, Span<const int> parent,
-                Span<const Run> runs, Span<const int> pixels, Span<uint32> node_keys,
-                Span<Node> nodes, Span<int> leaf_count) {
-    leaf_count[0] = with_keys(bytes, key_bytes, [&](auto* keys) {
-        int leaves = nodes.size;
+KERNEL link_nodes(Span<const uint8> bytes, int key_bytes, Span<const int> pointers,
+                Span<const Run> runs, Span<const int> pixels, Span<int> parent, Span<Node> nodes,
+                Span<int> leaf_count) {
+    int leaves = nodes.size;
+    with_keys(bytes, key_bytes, [&](auto* keys) {
         for (int64 node = 0; node < nodes.size; ++node) {
             const int later = pixels[min(node + PIXELS_AHEAD, nodes.size - 1)];
-            prefetch(&keys[later]), prefetch(&parent[later]), prefetch(&nodes[node] + NODES_AHEAD);
-            node_keys[node] = keys[pixels[node]];
-            const int below = nodes[node].parent = node_at(runs, parent[pixels[node]]);
-            if (below != NONE) leaves -= nodes[below].waiting++ == 0;
+            prefetch(&keys[later]), prefetch(&pointers[later]);
+            nodes[node] = {keys[pixels[node]], 0, 0, NONE};
+            parent[node] = node_at(runs, pointers[pixels[node]]);
         }
-        return leaves;
     });
+    for (int64 node = nodes.size - 1; node >= 0; --node) {
+        prefetch(nodes.data + parent[max<int64>(node - CHILDREN_AHEAD, 0)]);
+        if (parent[node] != NONE) leaves -= nodes[parent[node]].waiting++ == 0;
+    }
+    leaf_count[0] = leaves;
 }
 
 // Walk down from each leaf, as far as a node that still waits for another child. The last walk to
 // arrive there goes on, with the highest of their peaks. `trail` lists the nodes as they are taken.
-KERNEL walk_from_leaves(Span<const uint32> keys, Span<Node> nodes, Span<Peak> peaks,
-                      Span<int> trail) {
+KERNEL walk_from_leaves(Span<const int> parent, Span<Node> nodes, Span<Peak> peaks, Span<int> trail) {
     for (int leaf = 0, walk = 0, taken = 0; leaf < nodes.size; ++leaf) {
-        prefetch(&nodes[leaf] + NODES_AHEAD);
+        prefetch(&nodes[leaf] + NODES_AHEAD), prefetch(&parent[leaf] + 4 * NODES_AHEAD);
         if (nodes[leaf].waiting) continue;
-        peaks[walk].key = keys[leaf], peaks[walk].start = taken;
+        peaks[walk].key = nodes[leaf].key, peaks[walk].start = taken;
         int node = leaf, area = 1, peak = walk;
-        nodes[leaf].summit = peak + 1;
+        nodes[leaf].summit = peak;
         while (true) {
             nodes[node].waiting = ~walk;
             trail[taken++] = peaks[peak].lowest = node;
-            node = nodes[node].parent;
+            node = parent[node];
             if (node == NONE) break;
             Node& next = nodes[node];
-            if (const int rival = next.summit - 1; rival != NONE) {
+            if (const int rival = next.summit; rival != NONE) {
                 const uint32 own = peaks[peak].key, other = peaks[rival].key;
                 peak = own == other ? min(peak, rival) : own > other ? peak : rival;
             }
-            next.summit = peak + 1;
+            next.summit = peak;
             area = (next.descendants += area) + 1;
             if (--next.waiting) break;
         }
@@ -117,28 +120,28 @@ KERNEL walk_from_leaves(Span<const uint32> keys, Span<Node> nodes, Span<Peak> pe
 }
 
 struct Forest {
-    Span<const uint32> keys;
+    Span<const int> parent;
     Span<const Node> nodes;
 
     DEVICE int64 saddle_key(Peak peak) const {
-        const int saddle = nodes[peak.lowest].parent;
-        return saddle == NONE ? ISLAND : keys[saddle];
+        const int saddle = parent[peak.lowest];
+        return saddle == NONE ? ISLAND : nodes[saddle].key;
     }
 
     // The peak whose branch this one joins, or NONE.
     DEVICE int joined(Peak peak) const {
-        const int saddle = nodes[peak.lowest].parent;
-        return saddle == NONE ? NONE : nodes[saddle].summit - 1;
+        const int saddle = parent[peak.lowest];
+        return saddle == NONE ? NONE : nodes[saddle].summit;
     }
 };
 
 // Number the listed branches, and give each of the others the label of the one that it joins.
 // `listed` has room for all the peaks, and then their count.
-KERNEL label_peaks(Query query, Span<const double> levels, Span<const uint32> keys,
+KERNEL label_peaks(Query query, Span<const double> levels, Span<const int> parent,
                  Span<const Node> nodes, Span<Peak> peaks, Span<int> listed) {
     constexpr int UNKNOWN = -1;
     const Question question = {query, levels.data};
-    const Forest forest = {keys, nodes};
+    const Forest forest = {parent, nodes};
     int rows = 0;
     for (int i = 0; i < peaks.size; ++i) {
         const bool is_listed = question.lists(peaks[i].key, forest.saddle_key(peaks[i]));
@@ -157,11 +160,11 @@ KERNEL label_peaks(Query query, Span<const double> levels, Span<const uint32> ke
 }
 
 KERNEL write_rows(Query query, Span<const double> levels, Span<const double> fractions,
-                Span<const int> pixels, Span<const uint32> keys, Span<const Node> nodes,
+                Span<const int> pixels, Span<const int> parent, Span<const Node> nodes,
                 Span<const Peak> peaks, Span<const int> trail, Span<const int> listed,
                 Plane<double> table) {
     const Question question = {query, levels.data};
-    const Forest forest = {keys, nodes};
+    const Forest forest = {parent, nodes};
     for (int row = 0; row < table.width; ++row) {
         const Peak peak = peaks[listed[row]];
         const int joined = forest.joined(peak);
@@ -178,14 +181,14 @@ KERNEL write_rows(Query query, Span<const double> levels, Span<const double> fra
 // Replace each cut by its area: go from walk to walk, and bisect the last. Cuts are taken in
 // `order`, from the highest down, so none ends at a stop that an earlier one passed, and paths can
 // be split.
-KERNEL measure_cuts(Query query, Span<const double> levels, Span<const uint32> keys,
+KERNEL measure_cuts(Query query, Span<const double> levels, Span<const int> parent,
                   Span<const Node> nodes, Span<Peak> peaks, Span<const int> trail,
                   Span<const int> listed, Span<const int64> order, Plane<double> table) {
     const Question question = {query, levels.data};
     for (int64 i = 0; i < order.size; ++i) {
         const int row = order[i] % table.width;
         double& cut = table[AREA_AT][order[i]];
-        const auto is_above = [&](int node) { return question.height(keys[node]) >= cut; };
+        const auto is_above = [&](int node) { return question.height(nodes[node].key) >= cut; };
         cut = question.area_at(cut, table[PEAK][row], [&] {
             Peak *walk = &peaks[listed[row]], *previous = walk;
             while (walk->stop != NONE && is_above(walk->stop)) {
@@ -209,7 +212,7 @@ KERNEL paint_labels(Span<const int> pixels, Span<const Node> nodes, Span<const P
         const int64 end = min(start + STRETCH, labels.size);
         for (int64 pixel = start; pixel < end; ++pixel) labels[pixel] = 0;
         for (; node < nodes.size && pixels[node] < end; ++node) {
-            labels[pixels[node]] = peaks[nodes[node].summit - 1].label;
+            labels[pixels[node]] = peaks[nodes[node].summit].label;
         }
     }
 }

@@ -21,7 +21,7 @@ RECORD Rule {
 };
 
 constexpr int ITSELF = 31;     // mirrors stencil.py
-constexpr int ROWS_AHEAD = 4;  // a box's rows are too short for the hardware to fetch in time
+constexpr int ROWS_AHEAD = 8;  // a box's rows are too short for the hardware to fetch in time
 
 // Calls `step(pixel, position)` with the start of each row.
 template <class Step>

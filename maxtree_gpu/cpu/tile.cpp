@@ -11,7 +11,7 @@ constexpr int MAX_POSITIONS = 1 << 16;    // mirrors tiling.py
 constexpr int ROOM = MAX_POSITIONS + 96;  // for a last vector, and to stagger the arrays in caches
 constexpr int MAX_DIGIT_BITS = 11;  // three passes sort 32 bits, and the counters fit the L1 cache
 constexpr int MAX_PASSES = 3;
-constexpr int NO_ARC = 0;
+constexpr uint16 NO_ARC = 0, ON_BORDER = 1, FIRST_ARC = 2;
 
 // An arc's end: its number, and the rank of the node that it met.
 struct Link {
@@ -23,7 +23,8 @@ struct alignas(64) Tile {
     // By position.
     union {
         uint32 keys[ROOM];
-        int parent[ROOM];  // a pixel, or ~(an entry)
+        uint32 node_at[ROOM];  // 1 + a rank, and still 0 where the key was
+        int parent[ROOM];      // a pixel, or ~(an entry)
     };
     union {
         uint32 edges[ROOM];
@@ -48,7 +49,7 @@ struct alignas(64) Tile {
     uint16 sets[ROOM], next[ROOM];  // by peak
     uint16 boundary_ranks[ROOM];
     Link links[ROOM];
-    uint16 buckets[MAX_PASSES][1 << MAX_DIGIT_BITS];
+    uint32 buckets[MAX_PASSES][1 << MAX_DIGIT_BITS];
 
     uint32 ranks, highest_key, lowest_key;
     int node_count, arc_count, link_count;
@@ -84,14 +85,16 @@ struct alignas(64) Tile {
     template <int PASSES>
     DEVICE void sort_in(int digit_bits) {
         const uint32 count = ranks, highest = highest_key, digits = 1 << digit_bits;
-        const auto bucket = [&](int pass, uint32 key) -> uint16& {
+        const auto bucket = [&](int pass, uint32 key) -> uint32& {
             return buckets[pass][(highest - key) >> pass * digit_bits & (digits - 1)];
         };
-        for (int pass = 0; pass < PASSES; ++pass) __builtin_memset(buckets[pass], 0, 2 * digits);
+        for (int pass = 0; pass < PASSES; ++pass) __builtin_memset(buckets[pass], 0, 4 * digits);
         for (uint32 i = 0; i < count; ++i) {
             const uint32 key = keys[order[i]];
             for (int pass = 0; pass < PASSES; ++pass) ++bucket(pass, key);
         }
+        bool is_needless[PASSES];  // as the low digits of whole numbers are
+        for (int pass = 0; pass < PASSES; ++pass) is_needless[pass] = buckets[pass][0] == count;
         uint32 ends[PASSES] = {};
         for (uint32 digit = 0; digit < digits; ++digit) {
             for (int pass = 0; pass < PASSES; ++pass) {
@@ -101,6 +104,7 @@ struct alignas(64) Tile {
             }
         }
         for (int pass = 0; pass < PASSES; ++pass) {
+            if (is_needless[pass]) continue;
             uint16 *source = order, *target = spare;
             for (uint32 i = 0; i < count; ++i) {
                 const uint32 p = source[i];
@@ -146,31 +150,36 @@ struct alignas(64) Tile {
     // the next rank of its component.
     DEVICE void canonicalize() {
         const uint16* position = order;
-        uint16* node_at = node;
-        level[ranks] = 0, node_at[ranks] = ranks;
+        uint16* node_of = node;
+        level[ranks] = 0, node_of[ranks] = ranks;
         for (int rank = ranks - 1; rank >= 0; --rank) {
-            const uint32 key = keys[position[rank]], peak = component[rank], under = next[peak];
-            const uint32 node_under = node_at[under];
-            node_at[rank] = choose<uint32>(level[under] == key, node_under, rank);
+            const uint32 p = position[rank], key = keys[p], peak = component[rank];
+            const uint32 under = next[peak], node_under = node_of[under];
+            node_of[rank] = choose<uint32>(level[under] == key, node_under, rank);
+            node_at[p] = node_of[rank] + 1;
             level[rank] = key, below[rank] = node_under, next[peak] = rank;
         }
     }
 
-    // Give each boundary node an arc, from 1 up. An arc starts on the border and runs towards the
-    // root. Where it meets another it ends, in a link.
-    DEVICE void trace_arcs(const bool* on_border) {
+    // Give each boundary node an arc. An arc starts on the border and runs towards the root. Where
+    // it meets another it ends, in a link.
+    DEVICE void trace_arcs(Span<const uint16> border) {
         const uint32 count = ranks;
         __builtin_memset(arc, NO_ARC, (count + 1) * sizeof *arc);
-        int nodes = 0, arcs = 0, ends = 0;
+        for (int64 i = 0; i < border.size; ++i) arc[min(node_at[border[i]] - 1, count)] = ON_BORDER;
+        int nodes = 0, arcs = FIRST_ARC, ends = 0;
         for (uint32 rank = 0; rank < count; ++rank) {
-            if (on_border[order[rank]] && arc[node[rank]] == NO_ARC) arc[node[rank]] = ++arcs;
-            const uint16 own = arc[rank], under = below[rank], other = arc[under];
-            arc[under] = choose(other == NO_ARC, own, other);
-            boundary_ranks[nodes] = rank, links[ends] = {own, under};
-            nodes += own != NO_ARC;
-            ends += (own != NO_ARC) & (other != NO_ARC) & (under != count);
+            if (arc[rank] == NO_ARC) continue;
+            if (arc[rank] == ON_BORDER) arc[rank] = arcs++;
+            boundary_ranks[nodes++] = rank;
+            const uint16 under = below[rank];
+            if (arc[under] < FIRST_ARC) {
+                arc[under] = arc[rank];
+            } else if (under != count) {
+                links[ends++] = {arc[rank], under};
+            }
         }
-        node_count = nodes, arc_count = arcs, link_count = ends;
+        node_count = nodes, arc_count = arcs - FIRST_ARC, link_count = ends;
     }
 
     // File the boundary's entries, and find each position's parent.
@@ -178,7 +187,7 @@ struct alignas(64) Tile {
         int entry = boundary.reserve_entries(node_count + link_count);
         if (entry == NONE) return;
         const uint16* position = order;
-        const int arc_base = boundary.reserve_arcs(arc_count) - 1;
+        const int arc_base = boundary.reserve_arcs(arc_count) - FIRST_ARC;
         for (int i = 0; i < link_count; ++i) {
             const Link link = links[i];
             boundary.file(entry++, level[link.met], arc_base + link.arc,
@@ -203,10 +212,10 @@ struct alignas(64) Tile {
 KERNEL count_scratch_bytes(Span<int64> count) { count[0] = sizeof(Tile) + alignof(Tile); }
 
 // Write each box's own tree to `parent`, and file its boundary nodes. `ground` is the last pixel of
-// key 0, or NONE. `pixel_offsets` and `on_border` are by position.
+// key 0, or NONE. `pixel_offsets` is by position, and `border` lists the positions on a border.
 KERNEL build_tiles(Span<const uint8> keys, int key_bytes, int ground, Span<const Box> boxes,
                  Layout layout, Span<const int> offsets, int slots, uint32 wanted,
-                 Span<const Rule> rules, Span<const int> pixel_offsets, Span<const bool> on_border,
+                 Span<const Rule> rules, Span<const int> pixel_offsets, Span<const uint16> border,
                  Span<Entry> entries, Span<uint64> items, Span<int64> counts, Span<uint8> scratch,
                  Span<int> parent) {
     Tile& tile = *reinterpret_cast<Tile*>(scratch.data + -uint64(scratch.data) % alignof(Tile));
@@ -217,7 +226,7 @@ KERNEL build_tiles(Span<const uint8> keys, int key_bytes, int ground, Span<const
         if (tile.ranks) tile.sort();
         tile.join(offsets.data);
         tile.canonicalize();
-        tile.trace_arcs(on_border.data);
+        tile.trace_arcs(border);
         for (int p = 0; p < layout.positions; ++p) tile.parent[p] = ground;
         tile.file({entries, items, counts}, box.first_pixel, pixel_offsets.data, ground);
         for_each_row(box, layout, [&](int64 pixel, int64 position) {

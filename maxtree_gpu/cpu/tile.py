@@ -38,7 +38,7 @@ def build_tiles(
         tiling.tiles.layout,
         *tiling.tiles.stencil,
         tiling.pixel_offsets,
-        tiling.on_border,
+        tiling.border_positions,
     )
     with _borrowed_scratch() as scratch:
         KERNELS.build_tiles(*untyped(keys), ground, *tiles, *boundary.arrays, scratch, parent)

@@ -46,12 +46,11 @@ class Tiling:
         ]
         self.tiles = _boxes(spans, strides, diagonals, crossing=False)
 
-        # For each position: how far its pixel is from the tile's first, and if it is on a border.
+        # For each position: how far its pixel is from the tile's first.
         places = np.ix_(*(np.arange(-1, side + 1) for side in sides))
         offsets = sum(place * stride for place, stride in zip(places, strides, strict=True))
         self.pixel_offsets = np.ravel(offsets).astype(np.int32)
         on_border = np.zeros(np.shape(offsets), np.bool_)
-        self.on_border = on_border.reshape(-1)
 
         # For each axis, the pairs of layers that face across its borders, with that axis first. The
         # array is cut along its first axis, each piece along the second, and so on. So an edge is
@@ -65,6 +64,7 @@ class Tiling:
             pieces = [cuts, *spans[:axis], *([range(length)] for length in shape[axis + 1 :])]
             steps = [strides[axis], *strides[:axis], *strides[axis + 1 :]]
             self.borders.append(_boxes(pieces, steps, diagonals, crossing=True))
+        self.border_positions = np.flatnonzero(on_border).astype(np.uint16)
 
 
 tiling_of = functools.lru_cache(maxsize=16)(Tiling)

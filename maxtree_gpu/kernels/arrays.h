@@ -14,7 +14,7 @@ typedef long long int64;
 #define DEVICE __device__ inline
 #define KERNEL extern "C" __global__ void
 #else
-#define DEVICE __attribute__((always_inline)) inline
+#define DEVICE __attribute__((always_inline, flatten)) inline  // so that its steps are inlined too
 #define KERNEL extern "C" __attribute__((visibility("default"), flatten)) void
 #endif
 

@@ -55,8 +55,15 @@ def _c_type(dtype: np.dtype) -> Any:
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
+def _address(array: np.ndarray) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of NumPy's
+    except (TypeError, ValueError):  # it is read-only, strided or empty
+        return array.ctypes.data
+
+
 def _packer(parameter: Parameter) -> Callable[[Any], Any]:
     c_type = _c_type(parameter.layout)
     if parameter.kind:
-        return lambda array: c_type(*parameter.fields(array, array.ctypes.data))
+        return lambda array: c_type(*parameter.fields(array, _address(array)))
     return (lambda fields: c_type(*fields)) if parameter.layout.names else c_type
