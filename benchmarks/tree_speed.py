@@ -1,7 +1,7 @@
 """Time the CPU's trees beside Higra's and pylena's, and print each ratio with its goal.
 
-Run it on an idle machine. Every time is the best of several runs, after compiling. Exits with 1
-if a goal is missed. A peer that is not installed is left out.
+Run it on an idle machine. Every time is the best of several runs. Exits with 1 if a goal is missed.
+A peer that is not installed is left out.
 """
 
 import argparse
@@ -42,7 +42,7 @@ def seconds(call, *arguments, **options):
 
 
 def ours(call, image, **options):
-    """The seconds of `call`, compiled first on a corner that is larger than a tile."""
+    """The seconds of `call`, after one on a corner, larger than a tile, has loaded the kernels."""
     call(image[(slice(300 if image.ndim == 2 else 50),) * image.ndim], **options)
     return seconds(call, image, **options)
 
@@ -87,6 +87,24 @@ def peers(report, side):
     if pylena := peer("pylena"):
         theirs = seconds(pylena.morpho.maxtree, images["uint8"], 4)
         report.ratio("pylena / ours, uint8", theirs, times["uint8"], at_least=1.5)
+
+
+def peaks(report, side):
+    """From an image to its labelled peaks above a floor, 8-connectivity, one thread."""
+    image, taps = noisy_sky(side), np.exp(-0.5 * (np.arange(-6, 7) / 1.83) ** 2)
+    convolve = partial(maxtree_gpu.convolve, taps=taps / np.linalg.norm(taps), device="cpu")
+    significance = convolve(image)
+    tree = partial(max_tree, connectivity=8, floor=2)
+
+    def labels(image):
+        return tree(image).branches(min_peak=4.3, min_contrast=1.5, keep_islands=True).labels()
+
+    report.figure("% of the pixels above the floor", 100 * np.mean(significance > 2))
+    report.figure("ms to filter with 13 taps", 1e3 * ours(convolve, image))
+    report.figure("ms for the tree", 1e3 * ours(tree, significance))
+    report.figure(
+        "ms for the tree, its branches and their labels", 1e3 * ours(labels, significance)
+    )
 
 
 def threads(report, side):
@@ -193,7 +211,9 @@ def count_nodes(build, image):
     return len(build(image, device="cpu", threads=1))
 
 
-SECTIONS = {run.__name__: run for run in (peers, threads, scale, patterns, cube, alpha, shapes)}
+SECTIONS = {
+    run.__name__: run for run in (peers, peaks, threads, scale, patterns, cube, alpha, shapes)
+}
 
 
 def main():

@@ -10,7 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from maxtree_gpu.backend import DeviceError, resolve
+from maxtree_gpu.backend import Backend, DeviceError, resolve
+from maxtree_gpu.component import max_tree
+from maxtree_gpu.convolution import convolve
 from maxtree_gpu.cuda.device import CudaBackend
 from maxtree_gpu.cuda.plan import Plan
 
@@ -41,8 +43,9 @@ def available() -> bool:
 def backend(plan: Plan | None = None) -> CudaBackend:
     """The back end of CuPy's current card, to pass as `device=`.
 
-    The first use of a card builds one small tree there and on the CPU. Raises `DeviceError` if
-    they differ, or if there is no card. A card that runs out of memory raises `MemoryError`.
+    The first use of a card filters a small image and finds its tree and branches, there and on the
+    CPU. Raises `DeviceError` if they differ, or if there is no card. A card that runs out of memory
+    raises `MemoryError`.
     """
     names, why_not = _look_for_cards()
     if not names:
@@ -94,18 +97,27 @@ def _checked_backend(card: int) -> CudaBackend:
 
 
 def _compare_with_cpu(candidate: CudaBackend, card: str) -> None:
+    expected = _test_results(resolve("cpu"), resolve("cpu"))
+    try:
+        found = _test_results(candidate, replace(candidate, plan=Plan(merge="connect")))
+    except (DeviceError, MemoryError):
+        raise
+    except Exception as error:  # most often NVRTC or CUDA's headers are missing
+        raise DeviceError(f"{card} cannot run the kernels: {error}") from error
+    if not all(map(np.array_equal, found, expected)):
+        raise DeviceError(
+            f"{card} built a test tree that differs from the CPU's, so it will not be used; "
+            "choose the device 'cpu', and please report this"
+        )
+
+
+def _test_results(backend: Backend, other_merge: Backend) -> list[np.ndarray]:
     # Several tiles, partly filled, with ties and a floor.
     keys = np.random.default_rng(0).integers(50, size=(70, 90), dtype=np.uint32)
-    expected = resolve("cpu").build(keys, 8, 1)
-    for plan in (Plan(merge="skeleton"), Plan(merge="connect")):
-        try:
-            parent = replace(candidate, plan=plan).build(candidate.asarray(keys), 8)
-        except (DeviceError, MemoryError):
-            raise
-        except Exception as error:  # most often NVRTC or CUDA's headers are missing
-            raise DeviceError(f"{card} cannot run the kernels: {error}") from error
-        if not np.array_equal(candidate.to_host(parent), expected):
-            raise DeviceError(
-                f"{card} built a test tree that differs from the CPU's, so it will not be used; "
-                "choose the device 'cpu', and please report this"
-            )
+    trees = [each.build(each.asarray(keys), 8, 1) for each in (backend, other_merge)]
+    image = convolve(keys.astype(np.float32), np.array([0.3, 0.4, 0.3]), device=backend)
+    peaks = max_tree(image, floor=27, device=backend, threads=1).branches(
+        min_contrast=2, fractions=(0.9,)
+    )
+    table = [peaks.parent, peaks.saddle, peaks.area, peaks.area_at]
+    return [*map(backend.to_host, (*trees, image, peaks.labels())), *table]

@@ -55,9 +55,10 @@ def _c_type(dtype: np.dtype) -> Any:
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
-def _address(array: np.ndarray) -> int:
+def _address(array: Any) -> int:
+    """`array.ctypes.data`, which alone would be most of the cost of an argument."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # a third of the time of NumPy's
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
     except (TypeError, ValueError):  # it is read-only, strided or empty
         return array.ctypes.data
 

@@ -76,9 +76,18 @@ def test_auto_takes_a_card_and_it_is_checked_once(stand_in):
 
 
 @pytest.mark.usefixtures("needs_compiler")
-def test_a_card_that_builds_a_wrong_tree_is_refused():
-    wrong_tie = ("other >= key : other > key", "other > key : other > key")
-    with fake_cupy.installed(edit=wrong_tie), pytest.raises(DeviceError, match="differs"):
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        ("other >= key : other > key", "other > key : other > key"),
+        ("return a + b;", "return a - b;"),
+        ("question.height(keys[other]) >= cut", "true"),
+        ("if (is_unlisted(node)) node =", "if (false) node ="),
+    ],
+    ids=["tree", "filter", "areas", "labels"],
+)
+def test_a_card_that_gives_a_wrong_result_is_refused(mistake):
+    with fake_cupy.installed(edit=mistake), pytest.raises(DeviceError, match="differs"):
         max_tree(np.eye(3), device="cuda")
 
 
@@ -115,6 +124,16 @@ def test_device_arrays_give_device_arrays_with_no_copy_to_the_host(cupy, monkeyp
     tree = max_tree(image[:, ::2], device="cpu")
     expected = [tree.parent, tree.nodes.flux, tree.filter(tree.nodes.area >= 5)]
     np.testing.assert_equal([cupy.asnumpy(result) for result in results], expected)
+
+
+def test_a_table_of_branches_and_its_labels_cost_few_launches_and_three_waits(stand_in, rng):
+    tree = max_tree(stand_in.asarray(rng.normal(size=(90, 100)).astype(np.float32)), floor=1)
+    fake_cupy.traffic.reset()
+    found = tree.branches(min_peak=2.5, min_contrast=1, keep_islands=True)
+    found.labels()
+    assert fake_cupy.traffic.waits == 3
+    assert fake_cupy.traffic.launches <= 15
+    assert 0 < sum(fake_cupy.traffic.downloads) < 80 * len(found)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
