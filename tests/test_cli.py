@@ -6,8 +6,7 @@ import pytest
 
 import skytree
 from emulator import fake_cupy
-from maxtree_gpu import cuda
-from maxtree_gpu.cuda.device import CudaBackend
+from maxtree_gpu import convolution, cuda
 from skytree import demo, doctor
 from skytree.cli import main
 
@@ -109,10 +108,13 @@ def test_the_config_that_init_prints_passes_check(image, capsys):
 
 
 def test_the_doctor_finds_out_a_card_that_computes_wrongly(capsys, monkeypatch):
-    convolve = CudaBackend.convolve
-    monkeypatch.setattr(CudaBackend, "convolve", lambda *args: convolve(*args) * 1.01)
+    def too_bright(backend, *args, right=convolution._filter):
+        return right(backend, *args) * (1.01 if backend.name == "cuda" else 1)
+
     monkeypatch.setattr(doctor, "TRIAL_SHAPE", (50, 67))
     with fake_cupy.installed():
+        cuda.backend()  # whose own check the card must pass first
+        monkeypatch.setattr(convolution, "_filter", too_bright)
         assert main(["doctor"]) == 1
     assert "a catalog against the CPU: DIFFERENT" in capsys.readouterr().out
 
