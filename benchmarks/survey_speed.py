@@ -40,6 +40,7 @@ from maxtree_gpu import cuda
 SKYTREE = [sys.executable, "-m", "skytree"]
 RACE = Path(__file__).with_name("yardstick") / "race.py"
 RACE_FIELDS = ("wide", "wide", "cluster", "coadd")
+METHODS = ("tree", "model")
 SMALL_SIDE = 128
 MEMORY_POLL_SECONDS = 0.05
 
@@ -90,16 +91,18 @@ def race(fields: Path, work: Path, scale: float) -> None:
     peer = subprocess.run(
         [sys.executable, RACE, *sorted(tiles.iterdir())], check=True, capture_output=True
     )
-    command, out = run_command(tiles, "--workers", "2", "--device", "cpu")
-    theirs, ours = float(peer.stdout), timed(*command)
-    record = skytree.open(out).record
-    print(f"race: {record['tiles']} tiles, {record['rows']:,} rows")
-    print(f"  SExtractor {theirs:.1f} s, skytree {ours:.1f} s: {theirs / ours:.2f} times (1.5)")
-    shares = {stage: seconds / 2 for stage, seconds in record["stage_seconds"].items()}
-    shares["merge"] = record["wall_seconds"]["merge"]
-    shares["start-up, idle and the rest"] = ours - sum(shares.values())
-    for stage, seconds in shares.items():
-        print(f"  {stage:28} {seconds:5.1f} s {seconds / ours:4.0%}")
+    theirs = float(peer.stdout)
+    print(f"race: {len(list(tiles.iterdir()))} tiles; SExtractor {theirs:.1f} s")
+    for method in METHODS:
+        options = "--workers", "2", "--device", "cpu", "--set", f"method={method}"
+        command, out = run_command(tiles, *options)
+        ours, record = timed(*command), skytree.open(out).record
+        print(f"  {method}: {record['rows']:,} rows in {ours:.1f} s, {theirs / ours:.2f} times")
+        shares = {stage: seconds / 2 for stage, seconds in record["stage_seconds"].items()}
+        shares["merge"] = record["wall_seconds"]["merge"]
+        shares["start-up, idle and the rest"] = ours - sum(shares.values())
+        for stage, seconds in shares.items():
+            print(f"    {stage:28} {seconds:5.1f} s {seconds / ours:4.0%}")
 
 
 def gpu(fields: Path, work: Path, scale: float) -> None:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -84,7 +84,7 @@ class Hierarchy(Protocol):
         """Each node's nearest ancestor-or-self for which bool `selected` holds, else -1 (int32)."""
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """Where arrays live and kernels run."""
 
     @property

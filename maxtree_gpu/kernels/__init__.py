@@ -9,7 +9,7 @@ Beside `halve.cpp`, a module `halve.py` would say:
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -67,15 +67,33 @@ def vectors(plane: Array) -> int:
     return height * -(-width // LANES)
 
 
+def points(values: Sized) -> int:
+    """How many items `for_each_point` makes of these."""
+    return -(-len(values) // LANES)
+
+
 def empty_records(backend: Backend, shape: int | tuple[int, ...], record: np.dtype) -> Array:
     """Room on the device for records, which a kernel is to fill."""
     return backend.xp.empty((*np.atleast_1d(shape).tolist(), record.itemsize // 4), np.int32)
 
 
-def records_to_device(backend: Backend, records: np.ndarray) -> Array:
-    words = np.ascontiguousarray(records).view(np.int32)
-    return backend.asarray(words.reshape(*records.shape, records.itemsize // 4))
+def to_records(backend: Backend, record: np.dtype, **columns: Any) -> Array:
+    """A column or a number for each field, as records on the device."""
+    records = np.zeros(np.broadcast_shapes(*map(np.shape, columns.values())), record)
+    for name, values in columns.items():
+        records[name] = values
+    return backend.asarray(records.view(np.int32).reshape(*records.shape, record.itemsize // 4))
 
 
 def records_to_host(backend: Backend, words: Array, record: np.dtype) -> np.ndarray:
     return backend.to_host(words).view(record)[..., 0]
+
+
+def fill_records(
+    backend: Backend, kernel: Kernel, items: int, shape: int | tuple[int, ...], *args: Any
+) -> np.ndarray:
+    """Run a kernel whose last parameter is the records that it fills, and bring them back."""
+    record = np.dtype(kernel.parameters[-1].dtype)
+    words = empty_records(backend, shape, record)
+    backend.run(kernel, items, *args, words)
+    return records_to_host(backend, words, record)

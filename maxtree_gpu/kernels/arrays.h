@@ -8,7 +8,7 @@ typedef unsigned int uint32;
 typedef unsigned long long uint64;
 typedef long long int64;
 
-#define RECORD struct  // of `float` and `int` fields
+#define RECORD struct  // of plain numbers, with no padding between them
 
 #ifdef __CUDACC_RTC__
 #define DEVICE __device__ inline

@@ -12,6 +12,12 @@
 
 constexpr int LANES = 8;
 
+#if defined(__CUDA_ARCH__) || defined(__clang__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 #ifdef __CUDACC_RTC__
 
 typedef float Floats;
@@ -43,7 +49,21 @@ DEVICE void set_lane(T& values, int, T value) {
     values = value;
 }
 
+DEVICE Floats pair_sums(Floats a, Floats b) {
+    const int from = threadIdx.x % 32 - lane_index() + 2 * lane_index() % LANES;
+    a = __shfl_sync(team_bits(), a + swap_lanes(a, 1), from);
+    b = __shfl_sync(team_bits(), b + swap_lanes(b, 1), from);
+    return lane_index() < LANES / 2 ? a : b;
+}
+
+template <class T>
+DEVICE T gather(const T* row, Ints x) {
+    return row[x];
+}
+
 DEVICE bool any(Mask mask) { return __any_sync(team_bits(), mask); }
+DEVICE double square_root(double value) { return __dsqrt_rn(value); }
+DEVICE float not_a_number() { return __int_as_float(0x7FC00000); }
 DEVICE float square_root(float value) { return __fsqrt_rn(value); }
 DEVICE Floats from_bits(Ints bits) { return __int_as_float(bits); }
 
@@ -77,8 +97,7 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 }
 
 DEVICE void add_atomically(int* cell, int value) { atomicAdd(cell, value); }
-DEVICE void lower_atomically(int* cell, int value) { atomicMin(cell, value); }
-DEVICE void raise_atomically(int* cell, int value) { atomicMax(cell, value); }
+DEVICE void add_atomically(int64* cell, int64 value) { atomicAdd((uint64*)cell, uint64(value)); }
 
 #else
 
@@ -130,7 +149,21 @@ DEVICE unsigned mask_bits(Mask mask) {
 #endif
 }
 
+// Of neighbouring lanes: those of `a`, then those of `b`.
+DEVICE Floats pair_sums(Floats a, Floats b) {
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14) +
+           __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
+template <class T>
+DEVICE auto gather(const T* row, Ints x) {
+    return typename Vector<T>::Aligned{row[x[0]], row[x[1]], row[x[2]], row[x[3]],
+                                       row[x[4]], row[x[5]], row[x[6]], row[x[7]]};
+}
+
 DEVICE bool any(Mask mask) { return mask_bits(mask); }
+DEVICE double square_root(double value) { return __builtin_sqrt(value); }
+DEVICE float not_a_number() { return __builtin_nanf(""); }
 DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 DEVICE Floats from_bits(Ints bits) { return Floats(bits); }
 
@@ -191,13 +224,20 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 }
 
 // For the steps of `for_each_lane`. On the host a kernel has one thread.
-DEVICE void add_atomically(int* cell, int value) {
+template <class T>
+DEVICE void add_atomically(T* cell, T value) {
     *cell += value;
 }
-DEVICE void lower_atomically(int* cell, int value) { *cell = value < *cell ? value : *cell; }
-DEVICE void raise_atomically(int* cell, int value) { *cell = value > *cell ? value : *cell; }
 
 #endif
+
+// Each lane takes one of `count` points, and goes its own way through `step(point)`.
+template <class Step>
+DEVICE void for_each_point(int64 count, Step step) {
+    for_each_vector(1, count, [&](int, int first) {
+        for_each_lane(first + lane_index() < int(count), [&](int lane) { step(first + lane); });
+    });
+}
 
 // The pixels from (x, y) to the right. Those outside the plane read as zero.
 template <class Lanes = Floats, class T>
@@ -216,6 +256,14 @@ DEVICE Lanes load(RealPlane plane, int y, int x) {
 template <class T, class Lanes>
 DEVICE void store(Plane<T> plane, int y, int x, Lanes values) {
     store_lanes(plane[y], x, plane.width, values);
+}
+
+DEVICE void add_to_lane(Floats& values, int lane, float value) {
+    set_lane(values, lane, in_lane(values, lane) + value);
+}
+
+DEVICE Floats reversed(Floats values) {
+    return swap_lanes(swap_lanes(swap_lanes(values, 1), 2), 4);
 }
 
 DEVICE Floats filled(float value) { return Floats{} + value; }

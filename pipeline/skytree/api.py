@@ -235,7 +235,7 @@ def _folder(given: str | Path, name: str) -> Path:
 
 def _launcher_for(config: Config, client: Client | None, device: Device, quiet: bool) -> Launcher:
     """One that is loading already, unless the run will clearly need no local workers."""
-    launcher, compute = Launcher(quiet), config.compute
+    launcher, compute = Launcher(config.method, quiet), config.compute
     images = [settings.image for entry in config.tiles for settings in entry]
     one_file = len(images) == 1 and os.path.isfile(images[0] or "")  # noqa: PTH113  (never raises)
     local = not (client or compute.scheduler) and compute.workers != 1 and isinstance(device, str)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 import skytree
+from skytree.core.compiling import on_compile
 from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
@@ -77,11 +78,10 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _inject(args: argparse.Namespace) -> int:
-    from skytree.science.fit import jit
     from skytree.survey.cluster.progress import say_compiling
     from skytree.survey.injection import describe, save
 
-    jit.on_compile(say_compiling)
+    on_compile(say_compiling)
     config = _config(args, args.inputs)
     options = {name: getattr(args, name) for name in ("tile", "magnitudes", "count", "r50", "seed")}
     table = skytree.inject(config, **options)
@@ -109,10 +109,9 @@ def _init(args: argparse.Namespace) -> int:
 
 def _doctor(args: argparse.Namespace) -> int:
     from skytree.doctor import examine
-    from skytree.science.fit import jit
     from skytree.survey.cluster.progress import say_compiling
 
-    jit.on_compile(say_compiling)
+    on_compile(say_compiling)
     return DONE if examine(print) else SOME_FAILED
 
 

@@ -74,16 +74,17 @@ def _trials(shape: tuple[int, int]) -> Iterator[tuple[str, Callable[[Device], An
             )
             yield from (tree.parent, tree.nodes.area)
 
-    def catalog(device: Device) -> list[np.ndarray]:
+    def catalog(method: str, device: Device) -> list[np.ndarray]:
         pixels, whole = Pixels(image), Window.whole(shape)
-        calibration = science.calibrate(pixels, gain=1.0, device=device)
+        calibration = science.calibrate(pixels, method=method, gain=1.0, device=device)
         extraction = science.extract(pixels, whole, whole, calibration, device=device)
         return [*extraction.columns.values(), extraction.segmentation]
 
     yield "uint8 trees", partial(trees, (image / 4).clip(max=255).astype(np.uint8))
     yield "uint16 trees", partial(trees, image.clip(max=65535).astype(np.uint16))
     yield "float32 trees", partial(trees, ndimage.gaussian_filter(image, 1))
-    yield "a catalog", catalog
+    for method in science.MODULES:
+        yield f"a catalog of method {method}", partial(catalog, method)
 
 
 def _cpu_matches_scipy() -> bool:

@@ -26,6 +26,7 @@ struct Index {
 #define __syncthreads() emulator_barrier(__LINE__)
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
+#define __dsqrt_rn __builtin_sqrt
 #define __fsqrt_rn __builtin_sqrtf
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
 #define UNINTERRUPTED __attribute__((no_sanitize_thread, noipa))
@@ -53,13 +54,15 @@ UNINTERRUPTED T atomicCAS(T* cell, T expected, T value) {
 }
 
 template <class T>
-UNINTERRUPTED T __shfl_xor_sync(unsigned members, T value, int bit) {
+UNINTERRUPTED T __shfl_sync(unsigned members, T value, int from) {
     unsigned long long bytes = 0;
     __builtin_memcpy(&bytes, &value, sizeof(T));
     const unsigned long long* posted = emulator_exchange(members, bytes);
-    __builtin_memcpy(&value, &posted[(emulator_thread() ^ bit) % 8], sizeof(T));
+    __builtin_memcpy(&value, &posted[from % 8], sizeof(T));
     return value;
 }
+
+#define __shfl_xor_sync(members, value, bit) __shfl_sync(members, value, threadIdx.x ^ (bit))
 
 UNINTERRUPTED inline bool __any_sync(unsigned members, bool holds) {
     const unsigned long long* posted = emulator_exchange(members, holds);

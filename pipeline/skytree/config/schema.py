@@ -216,6 +216,11 @@ class Config:
 
     tiles: tuple[tuple[ImageSettings, ...], ...]
     version: int = key(CONFIG_VERSION, integer(1, CONFIG_VERSION), "The config format's version.")
+    method: str = key(
+        "model",
+        choice("model", "tree"),
+        "`model` fits every source; `tree` takes all from the trees and the pixels, and is faster.",
+    )
     bands: tuple[str, ...] = key((), list_of(BAND, 64), "The bands, which `$band` stands for.")
     cube: bool = key(False, BOOLEAN, "Find sources in three dimensions, in spectral cubes.")
     detection: Detection = Detection()

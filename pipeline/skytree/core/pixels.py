@@ -92,10 +92,16 @@ class Pixels:
     def read(self, window: Window) -> Pixels:
         """A window of these pixels, which makes them a `PixelSource` themselves."""
         weight, saturated = (
-            None if plane is None else np.ascontiguousarray(plane[window.slices])
+            None if plane is None else _cut(plane, window)
             for plane in (self.weight, self.saturated)
         )
-        return Pixels(np.ascontiguousarray(self.data[window.slices]), weight, saturated)
+        return Pixels(_cut(self.data, window), weight, saturated)
+
+
+def _cut(plane: np.ndarray, window: Window) -> np.ndarray:
+    """By the array's own methods, so that one on a card stays there."""
+    part = plane[window.slices]
+    return part if part.flags.c_contiguous else part.copy()
 
 
 class PixelSource(Protocol):

@@ -4,46 +4,52 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from skytree.core.pixels import PixelSource, Window
-from skytree.science.detect.noise import measure_leftover, measure_scales, rough_noise, sky_offset
-from skytree.science.detect.significance import MAX_CELL, Scale, scales_for
-from skytree.science.fit.deblend import find_sources
-from skytree.science.fit.family.knots import Field, survey_field
-from skytree.science.fit.model import EXTENDED
-from skytree.science.fit.scene import Scene
-from skytree.science.image.background import Background, measure_background
-from skytree.science.image.frame import Detector, Frame, prepare
+from maxtree_gpu.backend import Array, Backend
+from skytree.core.exposure import Exposure
+from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.science.detect.noise import filtered_noise
+from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales_for
+from skytree.science.image.background import (
+    Background,
+    dead_depth,
+    lacks_photons,
+    measure_background,
+)
+from skytree.science.image.cells import summarise
+from skytree.science.image.exposure import Detector, expose
 from skytree.science.image.mesh import Mesh
-from skytree.science.image.saturation import patched_level
 from skytree.science.psf.profile import Psf, psf_of_width
 from skytree.science.psf.stars import DEFAULT_FWHM, measure_psf, psf_of_image
 
 STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows searched for stars
-NOISE_WINDOW, NOISE_WINDOWS = 384, 4
-TRIAL_LOOKS, TRIAL_THRESHOLD = (1, 2), 4.3
+NOISE_WINDOW, NOISE_WINDOWS = 512, 4
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
 MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
-CLEAR_SNR = 15.0
 ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """`pair_margin` is the chi-squared by which two stars must beat one galaxy on this tile."""
+    """The noise of `scales` is relative to the first one's, which is the detector's unit.
+
+    method: the one that it was made for.
+    widest_fwhm: of the PSFs of all the bands that are measured, in this image's pixels; else 0.
+    """
 
     shape: tuple[int, int]
     detector: Detector
     psf: Psf
     scales: tuple[Scale, ...]
-    pair_margin: float
-    field: Field
     notes: tuple[str, ...]
+    method: str = "model"
+    widest_fwhm: float = 0.0
 
     @property
     def summary(self) -> dict[str, float]:
@@ -62,6 +68,15 @@ class Calibration:
             "psf_stars": psf.stars,
             "threshold": known * self.scales[0].threshold,
         }
+
+    def with_scales(self, scales: tuple[Scale, ...]) -> Self:
+        """With scales whose noise was measured in the detector's present unit."""
+        first = scales[0].noise
+        return replace(
+            self,
+            detector=replace(self.detector, unit=self.detector.unit * first),
+            scales=tuple(replace(scale, noise=scale.noise / first) for scale in scales),
+        )
 
     def noise_growth(self, area: np.ndarray) -> np.ndarray:
         """The noise of a sum over this many pixels, relative to what white pixels would give."""
@@ -89,10 +104,14 @@ def _aligned(window: Window, shape: tuple[int, int]) -> Window:
     return Window(y0, y1, x0, x1).cut_to(Window.whole(shape))
 
 
-def _sample_windows(
-    background: Background, shape: tuple[int, int], side: int, count: int
+def sample_windows(
+    background: Background, shape: tuple[int, int], side: int, count: int, *, symmetric: bool = True
 ) -> list[Window]:
-    """Windows of about `count` times side² good pixels, spread over the tile's usable part."""
+    """Windows of about `count` times side² good pixels, spread over the tile's usable part.
+
+    Each next window is the one farthest from those already taken, starting in the middle. If
+    `symmetric`, all that tie are taken, so that a transposed tile is sampled on the same pixels.
+    """
     if background.usable_pixels > 8 * count * side**2 and side > NOISE_WINDOW:
         side, count = side // 2, 6 * count  # more and smaller, to follow a drift over a large tile
     windows = list(Window.whole(shape).split(side, side))
@@ -100,85 +119,88 @@ def _sample_windows(
     usable = np.flatnonzero(good >= good.max() / 2)
     if good.sum() <= 1.3 * count * side**2:
         return [window for window, pixels in zip(windows, good, strict=True) if pixels]
-    # Each next window is the one farthest from those already taken, starting in the middle.
     corners = np.array([(windows[i].y0, windows[i].x0) for i in usable])
-    chosen = [int(np.hypot(*(corners - corners.mean(axis=0)).T).argmin())]
+    merit = -((len(corners) * corners - corners.sum(axis=0)) ** 2).sum(axis=1)
+    chosen: list[int] = []
     while len(chosen) < min(count, len(usable)):
-        gaps = np.linalg.norm(corners[:, None] - corners[chosen], axis=2).min(axis=1)
-        chosen.append(int(gaps.argmax()))
+        chosen += np.flatnonzero(merit == merit.max())[: None if symmetric else 1].tolist()
+        merit = ((corners[:, None] - corners[chosen]) ** 2).sum(axis=2).min(axis=1)
     return [windows[usable[i]] for i in sorted(chosen)]
 
 
-def _frames(source: PixelSource, detector: Detector, side: int, count: int) -> list[Frame]:
-    windows = _sample_windows(detector.background, source.shape, side, count)
-    return [prepare(source.read(window), window, detector) for window in windows]
+def noise_pyramids(source: PixelSource, detector: Detector, backend: Backend) -> list[Pyramid]:
+    """Of the windows in which the noise is measured."""
+    return [*map(Pyramid.of, _exposures(source, detector, NOISE_WINDOW, NOISE_WINDOWS, backend))]
 
 
-def _rescaled(detector: Detector, factor: float) -> Detector:
-    return replace(detector, unit=detector.unit * factor)
-
-
-def _pair_margin(scenes: list[Scene], psf: Psf) -> float:
-    """Twice the log odds against a compact, elongated source being two stars."""
-    clear = np.concatenate([s.models[s.states["snr"] > CLEAR_SNR, EXTENDED] for s in scenes])
-    area = sum(math.prod(scene.frame.window.shape) for scene in scenes)
-    stars, galaxies = (clear == 0).sum() + 1, (clear > 0).sum() + 1
-    odds = stars / galaxies * stars / area * math.pi * psf.fwhm**2
-    return float(np.clip(-2 * math.log(odds) - 7, 1, 10))
-
-
-def _starved_of_photons(data: np.ndarray) -> bool:
-    values = data[np.isfinite(data)]
-    return bool(len(values) and np.mean(values == values.min()) > 0.5)
+def _exposures(
+    source: PixelSource, detector: Detector, side: int, count: int, backend: Backend
+) -> list[Exposure]:
+    windows = sample_windows(detector.background, source.shape, side, count)
+    return [expose(source.read(window), window, detector, backend) for window in windows]
 
 
 def _empty(shape: tuple[int, int]) -> Calibration:
+    # A weight scale of zero masks every pixel.
     nothing = Background(
-        0.0, Mesh(np.zeros((1, 1)), MAX_CELL), 1.0, None, 1.0, False, None, np.zeros((1, 1)), ()
+        0.0, Mesh(np.zeros((1, 1)), MAX_CELL), 1.0, None, 0.0, False, None, np.zeros((1, 1)), ()
     )
     psf = psf_of_width(DEFAULT_FWHM, shape, trusted=False)
     note = "the image is blank or constant, so it has no sources"
-    return Calibration(
-        shape,
-        Detector(nothing, 1.0, None, None, None),
-        psf,
-        scales_for(psf.fwhm),
-        0.0,
-        Field(np.zeros(0), 1.0),
-        (note,),
-    )
+    return Calibration(shape, Detector(nothing, 1.0), psf, scales_for(psf.fwhm), (note,))
 
 
-def calibrate(
-    source: PixelSource,
-    *,
-    gain: float | None = None,
-    saturation: float | None = None,
-    false_per_megapixel: float = 5.0,
-    fwhm: float | None = None,
-    psf_image: np.ndarray | None = None,
-    device: Any = "auto",
-) -> Calibration:
-    """Measure a tile. `gain` is in electrons per image unit and `fwhm` in pixels."""
-    background = measure_background(source)
+def _mask(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Array:
+    return expose(pixels, window, detector, backend).mask
+
+
+def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -> Detector | None:
+    """The sky and the pixels' noise: once to find any dead pixels, and then without them."""
+    cells = summarise(source, backend)
+    background, dead = measure_background(cells, source.shape), 0
+    depth = dead_depth(cells, background) if background else None
+    if background and depth:
+        rough = Detector(background, background.noise, dead_depth=depth)
+        cells = summarise(source, backend, partial(_mask, detector=rough, backend=backend))
+        dead = background.usable_pixels - int(cells["good"].sum())
+        background = measure_background(cells, source.shape)
     if background is None:
+        return None
+    if dead:
+        notes.append(f"masked {dead:,} pixels as dead or as fill values, being far from the sky")
+    if lacks_photons(cells):
+        notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
+    return Detector(background, background.noise, dead_depth=depth if dead else None)
+
+
+def measure_tile(
+    source: PixelSource,
+    backend: Backend,
+    *,
+    gain: float | None,
+    saturation: float | None,
+    fwhm: float | None,
+    psf_image: np.ndarray | None,
+) -> Calibration:
+    """All but the scales' noise and thresholds, which each method measures in its own way."""
+    notes: list[str] = []
+    detector = _measure_detector(source, backend, notes)
+    if detector is None:
         return _empty(source.shape)
+    background = detector.background
     if saturation is None or (background.ceiling or math.inf) < saturation:
         saturation = background.ceiling
-    detector = Detector(background, background.noise, None, saturation, None)
-    probe = _frames(source, detector, NOISE_WINDOW, NOISE_WINDOWS)
-    detector = _rescaled(detector, rough_noise(probe, Scale(ROUGH_FWHM), device))
+    detector = replace(detector, saturation=saturation)
+    rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
+    detector = replace(detector, unit=detector.unit * max(rough, 0.5))
 
-    notes = []
-    if _starved_of_photons(source.read(probe[0].window).data):
-        notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
     if psf_image is not None:
         psf = psf_of_image(psf_image, source.shape)
     elif fwhm is not None:
         psf = psf_of_width(fwhm, source.shape, trusted=True)
     else:
         psf = measure_psf(
-            _frames(source, detector, STAR_WINDOW, STAR_WINDOWS), source.shape, device
+            _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend), source.shape
         )
     if not psf.trusted:
         notes.append(
@@ -186,29 +208,12 @@ def calibrate(
         )
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
-    if gain is None and not background.weights_hold_photons:
+    if background.weights_hold_photons:
+        gain = None
+    elif gain is None:
         notes.append(
             "no gain is known, so errors leave out the sources' own photons; set input.gain"
         )
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.fwhm
-    if saturation is None and psf.stars:
-        detector = replace(detector, patched=patched_level(source, background, sharpest))
-    detector = replace(
-        detector, gain=None if background.weights_hold_photons else gain, sharpest=sharpest
-    )
-
-    frames = _frames(source, detector, NOISE_WINDOW, NOISE_WINDOWS)
-    trial = [replace(scale, threshold=TRIAL_THRESHOLD) for scale in scales_for(psf.fwhm)]
-    scenes = [find_sources(frame, psf, trial, 0.0, device, TRIAL_LOOKS) for frame in frames]
-    background = replace(background, level=background.level + sky_offset(frames) * detector.unit)
-    detector = replace(detector, background=background, leftover=measure_leftover(frames, trial[0]))
-    scales = measure_scales(frames, trial, false_per_megapixel, device)
-    return Calibration(
-        shape=source.shape,
-        detector=_rescaled(detector, scales[0].noise),
-        psf=psf,
-        scales=tuple(replace(scale, noise=scale.noise / scales[0].noise) for scale in scales),
-        pair_margin=_pair_margin(scenes, psf) if psf.trusted else math.inf,
-        field=survey_field(scenes, scales[0].noise),
-        notes=tuple(notes),
-    )
+    detector = replace(detector, gain=gain, sharpest=sharpest)
+    return Calibration(source.shape, detector, psf, scales_for(psf.fwhm), tuple(notes))

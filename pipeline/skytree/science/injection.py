@@ -10,11 +10,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from skytree.core.pixels import Pixels, Window
+from skytree.science import extract
 from skytree.science.calibration import Calibration
-from skytree.science.fit.extraction import extract
 from skytree.science.fit.forced import shaped_models
 from skytree.science.fit.measure.measure import Columns
 from skytree.science.fit.model import FLUX, X, Y, draw_all
+from skytree.science.fit.optics import optics_of
 from skytree.science.objects.classes import classify
 
 SPACING = 12.0  # between added sources, in their own widths, so that they do not crowd each other
@@ -87,12 +88,12 @@ def _with_sources(
 ) -> Pixels:
     """The pixels with the sources' light, and its photon noise where the gain is known."""
     unit, gain = calibration.detector.unit, calibration.detector.gain
-    shapes = np.tile([radius, 1.0, 0.0, 0.0], (len(x), 1)) if radius else None
+    shapes = np.tile([radius, 0.0, 0.0, 1.0], (len(x), 1)) if radius else None
     models = shaped_models(calibration.psf, x, y, shapes)
     models[:, [X, Y]] -= window.x0, window.y0
     models[:, FLUX] = fluxes / unit
     drawn = np.zeros(window.shape, np.float32)
-    draw_all(models, calibration.psf.optics, 1.0, drawn)
+    draw_all(models, optics_of(calibration.psf), 1.0, drawn)
     light = unit * drawn.astype(float)
     if gain:
         few = (light > 0) & (light * gain < MANY_ELECTRONS)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import skytree
 from skytree.config import Compute, Config, Output
+from skytree.config.schema import SUM
 from skytree.core.pixels import Window
 from skytree.io.tile import Tile
 from skytree.io.write import ldac
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 # An id is a tile's 7-digit code and an 8-digit segment. Fifteen digits survive a spreadsheet.
 TILE_CODES = range(10**6, 10**7)
 IDS_PER_TILE = 10**8
+CELL_SIDE = 2560  # the most, for `method: tree`; so no setting moves a seam
 PACKAGES = ("maxtree_gpu", "skytree")
 SOURCE_SUFFIXES = {".py", ".cpp", ".h", ".cu", ".cuh", ".toml", ".yaml"}
 
@@ -57,7 +59,22 @@ class Job:
 
     @property
     def cores(self) -> list[Window]:
-        return cores_of(self.tile.shape, self.config.compute.chunk_size)
+        return self.cores_of(self.tile)
+
+    def cores_of(self, band: Tile) -> list[Window]:
+        """The pieces of an image that are measured one at a time."""
+        fixed = self.config.method == "tree" and not self.config.cube
+        return cores_of(band.shape, CELL_SIDE if fixed else self.config.compute.chunk_size)
+
+    @property
+    def chunks(self) -> int:
+        """How many tasks share the tile's cores."""
+        return len(self.cores) if max(self.tile.shape) > self.config.compute.chunk_size else 1
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether sources are found on a sum of bands."""
+        return self.config.detection.band == SUM and bool(self.tile.other_bands)
 
     @property
     def remeasured_bands(self) -> range:
@@ -80,7 +97,7 @@ class Job:
         science = replace(config, output=Output(), compute=Compute())
         products = sorted(output.check_images), output.regions, output.ldac
         side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
-        chunks = [cores_of(band.shape, config.compute.chunk_size)[0] for band in self.tile.bands]
+        chunks = [self.cores_of(band)[0] for band in self.tile.bands]
         parts = code_version(), self.tile.fingerprint, self.id_base, chunks, *side_files
         return hashlib.sha256(repr((parts, science, products)).encode()).hexdigest()
 

@@ -163,7 +163,7 @@ def _jobs(
 def _on_worthwhile_device(to_do: list[Job]) -> list[Job]:
     if not to_do:
         return to_do
-    chunks, pixels = sum(len(job.cores) for job in to_do), sum(job.pixels for job in to_do)
+    chunks, pixels = sum(job.chunks for job in to_do), sum(job.pixels for job in to_do)
     workers = min(chunks, to_do[0].config.compute.workers or pool.cores()) if chunks > 1 else 1
     return [replace(job, device=worthwhile(job.device, pixels, workers)) for job in to_do]
 
@@ -177,11 +177,13 @@ def _pool_for(
 ) -> AbstractContextManager[pool.Pool]:
     compute, device = jobs[0].config.compute, (to_do or jobs)[0].device
     if cluster := client or compute.scheduler:
-        return pool.on_cluster(cluster, device, jobs[0].run_scratch, progress.say)
+        return pool.on_cluster(
+            cluster, jobs[0].config.method, device, jobs[0].run_scratch, progress.say
+        )
     slots = gpu_slots() if device in ("auto", "cuda") else []
     if device == "cuda" and not slots:
         backend_for(device)  # raises, with the reason
-    chunks = sum(len(job.cores) for job in jobs)
+    chunks = sum(job.chunks for job in jobs)
     work = sum(job.pixels for job in to_do) + MERGE_SHARE * sum(job.pixels for job in jobs)
     worth_workers = work > FEW_PIXELS or bool(compute.workers and to_do)
     if worth_workers and chunks > 1 and compute.workers != 1 and isinstance(device, str):

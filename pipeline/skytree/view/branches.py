@@ -16,7 +16,7 @@ import maxtree_gpu
 from skytree.catalog.columns import Rows
 from skytree.catalog.outlines import COLOURS, NOT_PRIMARY, kinds
 from skytree.core.pixels import Window
-from skytree.science.detect.peaks import FLOOR, MIN_CONTRAST
+from skytree.science.fit.peaks import FLOOR, MIN_CONTRAST
 from skytree.view import drawing
 from skytree.view.charts import ALERT, INK
 

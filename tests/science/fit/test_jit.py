@@ -10,7 +10,8 @@ from skytree.science.fit.jit import inline, kernel
 
 MAIN = """
 from callee import value
-from skytree.science.fit.jit import kernel, on_compile
+from skytree.core.compiling import on_compile
+from skytree.science.fit.jit import kernel
 
 @kernel
 def answer():

@@ -1,98 +1,117 @@
-"""The noise at each filter scale, and the threshold that lets through a given rate of it."""
+"""The noise at each filter scale, and the threshold that lets through a given rate of it.
+
+Sources only add light, so the noise is read from the dark side of the significance image: it is
+the width of the Gaussian that fits the histogram's lower flank and its top.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
-from scipy.special import ndtri
+from scipy.ndimage import maximum_filter, uniform_filter
 
-import maxtree_gpu
-from skytree.science.detect.peaks import branches_of
-from skytree.science.detect.significance import Pyramid, Scale, View
-from skytree.science.fit.model import FWHM_PER_SIGMA
-from skytree.science.image.frame import LEAST_LEFTOVER, SATURATED, Frame
+from maxtree_gpu.backend import Array, Backend
+from maxtree_gpu.kernels import Kernels, fill_records, vectors
+from skytree.science.detect.significance import Pyramid, Scale
+from skytree.science.psf.profile import FWHM_PER_SIGMA
 
-QUIET = 1.0  # pixels under more modelled light than this, in units of the noise, are left out
-PATCH, ROUGH = 14, 1.5  # a patch's side in filter widths; how much noisier it may be than the calm
-BRIGHT_LIGHT, LEFTOVER_COHERENCE, MOST_LEFTOVER = 10.0, 2.0, 0.25
-MIN_SKY_PIXELS = 5000
-TAIL = 3.0  # sigmas: negative peaks beyond this are counted
+KERNELS = Kernels(__file__)
+PATCH = 14  # a patch's side, in filter widths
+ROUGH = 1.5  # how much noisier than the calmest a patch may be
+SPLIT = 5  # times each way that a patch is cut, to leave out its sources
+SOURCE, WINGS = 4.0, 3.0  # a peak of this many sigmas is a source; so many times it, a bright one
+LEAST_BLANK = 0.2  # the faintest such share of a tile is blank sky, however crowded it is
+MIN_SAMPLES, MOST_GROWTH = 100, 1.12
+BINS, RANGE = 120, 4.0  # of the histogram, which reaches this many first guesses each way
+FLANK = -0.7, 1.1  # the centre and width of the part that is fitted, in sigmas
 LEAST_NOISE = 0.1  # relative to the rough estimate, for images that have next to none
-PRIOR_PEAKS = 100.0  # the theory of smooth Gaussian fields counts for as much as this many
 GROWTH_SPREAD = 0.05  # how much the noise is expected to change from one scale to the next
-# Neighbouring scales see some of the same noise peaks, and the fit rejects some more.
-SURVIVING_SHARE = 0.78
 # Sigmas added at each scale. The second has fewer noise peaks for each source that it finds;
 # beyond it, the sky's own unevenness and groups of unseen sources take over.
 MARGINS = (0.0, -0.2, 0.25, 0.5, 0.75)
+DISTINCT_SHARE = 0.7  # of the scales' noise peaks; the rest are the same peaks, seen again
+MOST_LOWERING = 1.0  # sigmas that a threshold may follow the blank sky's level down
 
 
-def _calm_patches(
-    images: Sequence[np.ndarray], good: Sequence[np.ndarray], scale: Scale
-) -> list[np.ndarray]:
-    """Of the good pixels of these significance images, those in patches with nothing but noise.
+class Noise(NamedTuple):
+    """The Gaussian that blank sky follows, and how many independent samples say so."""
+
+    width: float
+    centre: float
+    samples: float
+
+
+def filtered_noise(pyramids: Sequence[Pyramid], scale: Scale) -> Noise:
+    """Of the blank sky through a filter, relative to white noise."""
+    backend, side = pyramids[0].backend, math.ceil(PATCH / SPLIT * scale.fwhm / scale.binning)
+    planes = [(p.significance(scale), p.binned(scale.binning)[1]) for p in pyramids]
+    patches = [_sum_patches(*pair, side, backend) for pair in planes]
+    variances = [_dark_variances(table, side) for table in patches]
+    limit = even_limit(variances)
+    even = np.concatenate([variance[variance <= limit] for variance in variances])
+    if not len(even):
+        return Noise(1.0, 0.0, 0.0)
+    guess = max(math.sqrt(np.median(even)), 1e-6)
+    # A source disturbs its own patch, and a bright one those around it too.
+    lights = [
+        np.where(
+            variance <= limit, np.maximum(p["peak"], maximum_filter(p["peak"], 3) / WINGS), np.inf
+        )
+        for p, variance in zip(patches, variances, strict=True)
+    ]
+    known = np.concatenate([light[np.isfinite(light)] for light in lights])
+    brightest = max(SOURCE * guess, np.quantile(known, LEAST_BLANK))
+    counts = backend.xp.zeros(BINS, np.int32)
+    for (image, weight), light in zip(planes, lights, strict=True):
+        given = image, weight, side, backend.asarray(light <= brightest), BINS / (2 * RANGE * guess)
+        backend.run(KERNELS.count_levels, vectors(image[::2]), *given, counts)
+    counts = backend.to_host(counts)
+    samples = 4 * int(counts.sum()) * scale.binning**2 / scale.area
+    centre, width = _fit_flank(counts) if samples > MIN_SAMPLES else (0.0, 1.0)
+    return Noise(guess * width, guess * centre, samples)
+
+
+def even_limit(variances: Sequence[np.ndarray]) -> float:
+    """The most variance that a patch with nothing but noise has. On an even field, all pass.
 
     Nebulosity, spiral arms and the heart of a cluster would otherwise pass for noise, and set the
-    threshold for the whole tile. On an even field, every patch is calm.
+    threshold for the whole tile.
     """
-    side = math.ceil(PATCH * scale.fwhm / scale.binning)
-    darks = []
-    for image, where in zip(images, good, strict=True):
-        dark = where & (image < 0)
-        starts = [np.arange(0, length, side) for length in image.shape]
-        squares, count = (
-            np.add.reduceat(np.add.reduceat(plane, starts[1], 1, "f4"), starts[0], 0)
-            for plane in (image * image * dark, dark)
+    known = np.concatenate([variance[np.isfinite(variance)] for variance in variances])
+    return ROUGH**2 * float(np.quantile(known, 0.15)) if len(known) >= 4 else np.finfo(float).max
+
+
+def measure_scales(
+    pyramids: Sequence[Pyramid], scales: Sequence[Scale], false_per_megapixel: float
+) -> tuple[Scale, ...]:
+    """The scales with their noise and their thresholds.
+
+    Through a wide filter no sky is blank. Such confusion raises the threshold, but not the errors
+    of fluxes, from which neighbours are masked.
+    """
+    measured: list[Scale] = []
+    for scale, height in zip(
+        scales, thresholds(scales, false_per_megapixel / DISTINCT_SHARE), strict=True
+    ):
+        width, centre, samples = filtered_noise(pyramids, scale)
+        if measured:
+            width = float(grown_noise(measured[-1].noise, width, samples))
+        noise = (
+            min(width, MOST_GROWTH * measured[-1].noise) if measured else max(width, LEAST_NOISE)
         )
-        darks.append(np.where(count > side**2 / 10, squares / np.maximum(count, 1), np.inf))
-    known = np.concatenate([dark[np.isfinite(dark)] for dark in darks])
-    if len(known) < 4:
-        return list(good)
-    limit = ROUGH**2 * np.quantile(known, 0.15)
-    return [
-        where & (dark <= limit).repeat(side, 0).repeat(side, 1)[: len(where), : where.shape[1]]
-        for where, dark in zip(good, darks, strict=True)
-    ]
+        threshold = max(height * width + min(centre, 0), (height - MOST_LOWERING) * noise) / noise
+        measured.append(replace(scale, noise=noise, threshold=float(threshold)))
+    return tuple(measured)
 
 
-def rough_noise(frames: Sequence[Frame], scale: Scale, device: Any) -> float:
-    """The noise through a filter, from the dark side of images that still hold their sources."""
-    views = [View(Pyramid(frame.canvas), scale, device) for frame in frames]
-    images = [maxtree_gpu.to_host(view.significance) for view in views]
-    calm = _calm_patches(
-        images, [view.pyramid.binned(scale.binning)[1] > 0 for view in views], scale
-    )
-    values = np.concatenate([image[where][::3] for image, where in zip(images, calm, strict=True)])
-    if 3 * len(values) < 4 * scale.area / scale.binning**2:
-        return 1.0
-    low, high = np.quantile(values, [0.03, 0.3])
-    return max(float((high - low) / (ndtri(0.3) - ndtri(0.03))), 0.5)
-
-
-def measure_leftover(frames: Sequence[Frame], scale: Scale) -> float:
-    """The share of a bright model's light that a search must count as noise on this tile."""
-    shares = []
-    for frame in frames:
-        image, residual, weight, inverse_gain, _ = frame.canvas
-        pedestal = Pyramid(frame.canvas).pedestal(scale)
-        lit = (image - residual > BRIGHT_LIGHT) & (weight > 0)
-        if (saturated := frame.defects & SATURATED > 0).any():  # its halo would outvote the rest
-            lit &= ~ndimage.maximum_filter(saturated, round(2 * PATCH * scale.fwhm))
-        y, x = np.nonzero(lit)
-        light, sky = (
-            image[y, x] - residual[y, x],
-            pedestal.level.at(x, y) + pedestal.relief.at(x, y),
-        )
-        noise = np.sqrt(1 / weight[y, x] + inverse_gain * light)
-        shares.append(((abs(residual[y, x] - sky) - noise) / light)[abs(sky) < QUIET])
-    share = np.concatenate(shares)
-    typical = np.quantile(share, 0.68) if len(share) > 500 else 0.0
-    return float(np.clip(LEFTOVER_COHERENCE * typical, LEAST_LEFTOVER, MOST_LEFTOVER))
+def grown_noise(finer: Any, measured: Any, samples: float) -> Any:
+    """A wide filter has few samples, so its noise leans on that of the next finer one."""
+    trust = samples / (samples + 1 / (4 * GROWTH_SPREAD**2))
+    return finer + trust * np.maximum(measured - finer, 0)
 
 
 def peaks_per_pixel(scale: Scale, height: Any) -> Any:
@@ -101,79 +120,39 @@ def peaks_per_pixel(scale: Scale, height: Any) -> Any:
     return height * np.exp(-(height**2) / 2) / (2 * sigma**2 * (2 * math.pi) ** 1.5)
 
 
-def _quiet_pixels(frame: Frame, step: int) -> np.ndarray:
-    image, residual, weight = (plane[::step, ::step] for plane in frame.canvas[:3])
-    return (image - residual < QUIET) & (weight > 0)
+def thresholds(scales: Sequence[Scale], per_megapixel: float) -> np.ndarray:
+    """For each scale, the height that lets this many noise peaks through all of them together."""
+    heights, margins = np.linspace(2.5, 9, 651), np.array(MARGINS[: len(scales)])
+    rate = 1e6 * sum(peaks_per_pixel(s, heights + m) for s, m in zip(scales, margins, strict=True))
+    return np.interp(-math.log(per_megapixel), -np.log(rate), heights) + margins
 
 
-def sky_offset(frames: Sequence[Frame]) -> float:
-    """The level that is left between the models: in a crowd, their wings had passed for sky."""
-    values = np.concatenate([f.canvas.residual[::2, ::2][_quiet_pixels(f, 2)] for f in frames])
-    if len(values) < MIN_SKY_PIXELS:
-        return 0.0
-    return float(values[abs(values - values.mean()) <= 4 * values.std()].mean())
-
-
-def _spreads(values: np.ndarray) -> np.ndarray:
-    """The clipped standard deviation, and the same of the values below the median alone."""
-    values = values - np.median(values[::7])
-    spreads = np.full(2, float(values.std()))
-    for side, part in enumerate([values, values[values <= 0]]):
-        squares = part * part
-        for _ in range(3):
-            spreads[side] = np.sqrt(squares[squares <= (3.5 * spreads[side]) ** 2].mean()) / 0.9968
-    return spreads
-
-
-def measure_scales(
-    frames: Sequence[Frame], scales: Sequence[Scale], false_per_megapixel: float, device: Any
-) -> tuple[Scale, ...]:
-    """The scales with their noise and thresholds, from frames whose sources are subtracted.
-
-    Sources too faint to find add to the noise of a flux, but only on the bright side. So errors
-    come from the whole spread of the significance, and thresholds from its dark side.
-    """
-    pyramids = [Pyramid(frame.canvas) for frame in frames]
-    noises: list[np.ndarray] = []
-    for scale in scales:
-        views = [View(pyramid, scale, device) for pyramid in pyramids]
-        images = [maxtree_gpu.to_host(view.significance) for view in views]
-        if not noises:
-            calm = _calm_patches(images, [_quiet_pixels(f, scale.binning) for f in frames], scale)
-        step = scale.binning // scales[0].binning
-        quiet = [where[::step, ::step] for where in calm]
-        values = np.concatenate([image[where] for image, where in zip(images, quiet, strict=True)])
-        area = len(values) * scale.binning**2
-        samples = area / scale.area
-        noise = _spreads(values) if samples > 2 else np.ones(2)
-        if noises:
-            trust = samples / (samples + 1 / (4 * GROWTH_SPREAD**2))
-            noise = noises[-1] + trust * np.maximum(noise - noises[-1], 0)
-        else:
-            noise = np.maximum(noise, LEAST_NOISE)
-            noise[1] *= _tail_stretch(views, quiet, noise[1], area)
-        noises.append(noise)
-
-    heights = np.linspace(2.5, 9, 651)
-    margins = MARGINS[: len(scales)]
-    rate = sum(peaks_per_pixel(s, heights + m) for s, m in zip(scales, margins, strict=True))
-    rate *= 1e6 * SURVIVING_SHARE
-    height = np.interp(-math.log(false_per_megapixel), -np.log(rate), heights)
-    return tuple(
-        replace(scale, noise=float(whole), threshold=float((height + margin) * dark / whole))
-        for scale, margin, (whole, dark) in zip(scales, margins, noises, strict=True)
+def _sum_patches(image: Array, weight: Array, side: int, backend: Backend) -> np.ndarray:
+    rows, columns = (-(-length // side) for length in image.shape)
+    return fill_records(
+        backend, KERNELS.sum_patches, rows * columns, (rows, columns), image, weight, side
     )
 
 
-def _tail_stretch(
-    views: Sequence[View], quiet: Sequence[np.ndarray], noise: float, area: float
-) -> float:
-    """How much wider than `noise` the tail is, by the peaks in the negated image's tree."""
-    count = 0
-    for view, where in zip(views, quiet, strict=True):
-        negated = view.significance * np.float32(-1 / noise)
-        branches = branches_of(negated, TAIL - 0.5, TAIL, view.device)
-        count += int((where.ravel()[branches.peak_pixel] & (branches.contrast > 0.3)).sum())
-    expected = area * peaks_per_pixel(views[0].scale, TAIL)
-    # The count goes as this power of the tail's width.
-    return float(((count + PRIOR_PEAKS) / (expected + PRIOR_PEAKS)) ** (1 / (TAIL**2 - 1)))
+def _dark_variances(patches: np.ndarray, side: int) -> np.ndarray:
+    """The mean square of the negative pixels around each patch; infinite if there are too few."""
+    count, squares = (
+        uniform_filter(patches[name].astype(float), SPLIT) for name in ("count", "squares")
+    )
+    return np.where(count > side**2 / 10, squares / np.maximum(count, 1e-9), np.inf)
+
+
+def _fit_flank(counts: np.ndarray) -> tuple[float, float]:
+    """A parabola through the log counts, under a smooth window that follows it."""
+    levels, centre, width = (np.arange(BINS) + 0.5) * 2 * RANGE / BINS - RANGE, 0.0, 1.0
+    for _ in range(3):
+        window = np.exp(-0.5 * (((levels - centre) / width - FLANK[0]) / FLANK[1]) ** 4)
+        weights = np.sqrt(window * np.exp(-0.5 * ((levels - centre) / width) ** 2))
+        curvature, slope, _ = np.polyfit(levels, np.log(counts + 0.5), 2, w=weights)
+        if not curvature < 0:
+            return 0.0, 1.0
+        centre, width = (
+            np.clip(-slope / curvature / 2, -1, 1),
+            np.clip((-2 * curvature) ** -0.5, 0.5, 1.5),
+        )
+    return float(centre), float(width)

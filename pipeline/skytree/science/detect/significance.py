@@ -1,22 +1,21 @@
-"""Matched-filter images of a canvas's residual at several scales, above its local pedestal."""
+"""Matched-filter images at several scales, each above its own local background."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 import maxtree_gpu
+from maxtree_gpu.backend import Array, Backend
+from maxtree_gpu.kernels import Kernels, vectors
+from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
-from skytree.science.fit.jit import kernel
-from skytree.science.fit.model import FWHM_PER_SIGMA
-from skytree.science.fit.samples import Canvas, weight_under_light
-from skytree.science.image.mesh import Mesh, halve, halve_row, room_to_halve, running_median
+from skytree.science.image.mesh import Mesh, halve, running_mean, running_median
+from skytree.science.psf.profile import FWHM_PER_SIGMA
 
+KERNELS = Kernels(__file__)
 # In PSF widths. The first suits stars, whose wings make them broader than a Gaussian, and the
 # smallest galaxies; a source midway between two scales loses 5% of its significance.
 FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
@@ -24,7 +23,7 @@ MAX_FILTER_FWHM = 48.0  # pixels; anything wider is told from the sky by its cor
 MIN_SAMPLING = 2.4  # binned pixels across a filter's FWHM
 MAX_CELL = 64  # of any grid here; windows start on multiples of it, so that their grids agree
 SMOOTHED_CELL = 32  # a level on cells this small is noisy enough to move a faint source's peak
-RELIEF_SIGMAS = 3.0
+STRUCTURE_SIGMAS = 3.0
 MEDIAN_NOISE = 1.4 / 5  # of `running_median`, relative to that of one cell
 
 
@@ -42,7 +41,7 @@ class Scale:
 
     @property
     def cell(self) -> int:
-        """Of the finer of its two pedestal grids."""
+        """Of the finer of the two grids of its local background."""
         return min(max(2 ** round(math.log2(self.fwhm)), 4), MAX_CELL // 2)
 
     @property
@@ -58,110 +57,79 @@ class Scale:
         return (taps / np.linalg.norm(taps) / math.sqrt(self.noise)).astype(np.float32)
 
 
-def scales_for(psf_fwhm: float) -> tuple[Scale, ...]:
-    widths = [width * psf_fwhm for width in FILTER_WIDTHS]
+def scales_for(psf_fwhm: float, multiples: tuple[float, ...] = FILTER_WIDTHS) -> tuple[Scale, ...]:
+    widths = [width * psf_fwhm for width in multiples]
     return tuple(Scale(width) for width in widths if width <= max(MAX_FILTER_FWHM, widths[1]))
 
 
-@kernel(fastmath=True)
-def _trust(canvas: Canvas, bridged: bool, trusted: np.ndarray, halved: np.ndarray) -> None:
-    """Fill in the weights of a search, and bin each two rows while they are in the cache."""
-    inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(canvas.leftover)
-    for y in range(trusted.shape[0]):
-        image, residual, weights = canvas.image[y], canvas.residual[y], canvas.weight[y]
-        for x in range(trusted.shape[1]):
-            weight = np.float32(1) if bridged & (weights[x] == 0) & (image[x] > 0) else weights[x]
-            light = max(image[x] - residual[x], np.float32(0))
-            trusted[y, x] = weight_under_light(weight, light, inverse_gain, leftover)
-        if y % 2 or y == len(trusted) - 1:
-            halve_row(canvas.residual, trusted, y // 2, halved)
-
-
-@kernel(fastmath=True)
-def _whiten(value: np.ndarray, weight: np.ndarray, pedestal: np.ndarray) -> None:
-    for y in range(value.shape[0]):
-        for x in range(value.shape[1]):
-            pedestal[y, x] = (value[y, x] - pedestal[y, x]) * np.sqrt(weight[y, x])
-
-
-@kernel(fastmath=True)
-def _keep_clear(fine: np.ndarray, weight: np.ndarray, noise: float, level: np.ndarray) -> None:
-    """Replace the level by the relief on it, where that stands clear of the noise at weight 1."""
-    variance, tiny = np.float32(noise**2), np.float32(1e-9)
-    for y in range(fine.shape[0]):
-        for x in range(fine.shape[1]):
-            relief = fine[y, x] - level[y, x]
-            doubt = variance / ((weight[y, x] + tiny) * (relief * relief + tiny))
-            # Far from zero it is taken whole, or what is left of it would be found as sources.
-            level[y, x] = relief * max(np.float32(1) - doubt, np.float32(0))
-
-
 @dataclass(frozen=True)
-class Pedestal:
-    """What lies under sources of one scale: a broad level, and any clear relief on top of it.
+class LocalBackground:
+    """What lies under sources of one scale: a broad level, and any clear structure on top of it.
 
-    On blank sky the relief is zero and costs nothing. On nebulosity or a cluster's glow it follows
-    the light down to five filter widths.
+    On blank sky the structure is zero and adds no noise. On nebulosity or a cluster's glow it
+    follows the light down to five filter widths. `total` is their sum, and `median` is the same
+    with all its noise.
     """
 
     level: Mesh
-    relief: Mesh
+    structure: Mesh
+    total: Mesh
+    median: Mesh
 
 
 class Pyramid:
-    """The residual as it stands, binned by powers of two.
+    """An image and its weights, binned by powers of two."""
 
-    With `bridged`, the guessed values inside bright sources count as data.
-    """
+    def __init__(self, value: Array, weight: Array, backend: Backend) -> None:
+        self.backend = backend
+        self._levels = {1: (value, weight)}
+        self._backgrounds: dict[Scale, LocalBackground] = {}
 
-    def __init__(self, canvas: Canvas, *, bridged: bool = False) -> None:
-        trusted, halved = np.empty_like(canvas.weight), room_to_halve(canvas.weight)
-        _trust(canvas, bridged, trusted, halved)
-        self._levels = {1: (canvas.residual, trusted), 2: (halved[0], halved[1])}
+    @classmethod
+    def of(cls, exposure: Exposure) -> Pyramid:
+        """The masked pixels that were filled in count as data, so that they split no source."""
+        backend, image = exposure.backend, exposure.image
+        weight = backend.xp.empty(image.shape, np.float32)
+        backend.run(KERNELS.weigh_filled, vectors(image), image, exposure.weight, weight)
+        return cls(image, weight, backend)
 
-    def binned(self, factor: int) -> tuple[np.ndarray, np.ndarray]:
+    def binned(self, factor: int) -> tuple[Array, Array]:
         """Mean values and summed weights."""
         if factor not in self._levels:
-            self._levels[factor] = halve(*self.binned(factor // 2))
+            self._levels[factor] = halve(*self.binned(factor // 2), self.backend)
         return self._levels[factor]
 
-    def pedestal(self, scale: Scale) -> Pedestal:
-        value, weight = self.binned(scale.cell)
-        fine = running_median(value, weight)
-        broad, cell = (fine, weight), scale.cell
-        while cell < min(4 * scale.cell, MAX_CELL):
-            broad, cell = halve(*broad), 2 * cell
-        level = running_median(*broad)
-        if cell <= SMOOTHED_CELL:
-            level = ndimage.correlate(level, np.full((3, 3), 1 / 9), mode="mirror")
-        relief = Mesh(level, cell // scale.cell).over(Window.whole(fine.shape))
-        _keep_clear(fine, weight, RELIEF_SIGMAS * MEDIAN_NOISE * scale.noise, relief)
-        return Pedestal(Mesh(level, cell), Mesh(relief, scale.cell))
+    def background(self, scale: Scale) -> LocalBackground:
+        if scale not in self._backgrounds:
+            self._backgrounds[scale] = self._measure_background(scale)
+        return self._backgrounds[scale]
 
-
-@dataclass(frozen=True)
-class View:
-    """The residual through one filter. Without `relief`, bright sources keep their shape."""
-
-    pyramid: Pyramid
-    scale: Scale
-    device: Any
-    relief: bool = True
-
-    @cached_property
-    def pedestal(self) -> Pedestal:
-        return self.pyramid.pedestal(self.scale)
-
-    @cached_property
-    def significance(self) -> Any:
-        """In sigmas, on the device, binned by the scale's own factor."""
-        value, weight = self.pyramid.binned(self.scale.binning)
-        level, relief = self.pedestal.level, self.pedestal.relief
-        under = Mesh(level.values, level.cell // relief.cell).over(
-            Window.whole(relief.values.shape)
+    def whitened(self, scale: Scale, under: Mesh) -> Array:
+        """The pixels above a background, over their noise, binned by the scale's own factor."""
+        backend, (value, weight) = self.backend, self.binned(scale.binning)
+        rows = Mesh(under.values, under.cell // scale.binning).rows(
+            Window.whole(value.shape), backend
         )
-        if self.relief:
-            under += relief.values
-        plane = Mesh(under, relief.cell // self.scale.binning).over(Window.whole(value.shape))
-        _whiten(value, weight, plane)
-        return maxtree_gpu.convolve(plane, self.scale.taps, device=self.device)
+        white = backend.xp.empty(value.shape, np.float32)
+        backend.run(KERNELS.whiten, vectors(white), value, weight, *rows, white)
+        return white
+
+    def significance(self, scale: Scale, under: Mesh | None = None) -> Array:
+        """That through the scale's filter, in sigmas; by default above its whole background."""
+        white = self.whitened(scale, under or self.background(scale).total)
+        return maxtree_gpu.convolve(white, scale.taps, device=self.backend)
+
+    def _measure_background(self, scale: Scale) -> LocalBackground:
+        backend, (value, weight) = self.backend, self.binned(scale.cell)
+        median = running_median(value, weight, backend)
+        broad, cell = (median, weight), scale.cell
+        while cell < min(4 * scale.cell, MAX_CELL):
+            broad, cell = halve(*broad, backend), 2 * cell
+        level = running_median(*broad, backend)
+        if cell <= SMOOTHED_CELL:
+            level = running_mean(level, backend)
+        spread = Mesh(level, cell // scale.cell).over(Window.whole(median.shape), backend)
+        planes = [backend.xp.empty(median.shape, np.float32) for _ in range(2)]
+        noise = STRUCTURE_SIGMAS * MEDIAN_NOISE * scale.noise
+        backend.run(KERNELS.keep_structure, vectors(median), median, weight, spread, noise, *planes)
+        return LocalBackground(Mesh(level, cell), *(Mesh(p, scale.cell) for p in (*planes, median)))

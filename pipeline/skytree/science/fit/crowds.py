@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from skytree.science.detect.significance import Pedestal
+from skytree.science.detect.significance import LocalBackground
 from skytree.science.image.mesh import Mesh
 from skytree.science.psf.profile import Psf
 
@@ -13,7 +13,7 @@ GLOW = 1.0  # in units of the noise
 REACH, MAX_AREA = 28, 26  # the half side searched, in PSF widths; the area per peak, in its square
 
 
-def find_crowds(peaks: np.ndarray, pedestal: Pedestal, psf: Psf) -> Mesh:
+def find_crowds(peaks: np.ndarray, pedestal: LocalBackground, psf: Psf) -> Mesh:
     """A map that is 1 in the heart of a star cluster, from the first look's peaks and pedestal.
 
     There, whatever is not a point is a blend of points, and the glow is no source but their sky.

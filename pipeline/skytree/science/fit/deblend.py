@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from skytree.science.detect.peaks import best_of_scales, find_peaks
-from skytree.science.detect.significance import Pyramid, Scale, View
+from skytree.science.detect.significance import Scale
 from skytree.science.fit.crowds import find_crowds
+from skytree.science.fit.frame import Frame
+from skytree.science.fit.peaks import best_of_scales, find_peaks
 from skytree.science.fit.scene import Scene
-from skytree.science.image.frame import Frame
+from skytree.science.fit.search import residual_pyramid
 from skytree.science.psf.profile import Psf
 
 # How many scales each look uses. Bright sources swamp the wide filters until they are subtracted.
@@ -32,21 +33,22 @@ def find_sources(
     looks = looks or (CROWDED_LOOKS if psf.mostly_stars else LOOKS)
     min_snr = scales[0].threshold - FIT_SLACK
     for look, scale_count in enumerate(looks):
-        pyramid = Pyramid(frame.canvas, bridged=look == 0)
-        views = [View(pyramid, scale, device) for scale in scales[:scale_count]]
-        peaks = best_of_scales([find_peaks(view, index, look) for index, view in enumerate(views)])
+        pyramid = residual_pyramid(frame.canvas, filled=look == 0)
+        used = enumerate(scales[:scale_count])
+        peaks = best_of_scales([find_peaks(pyramid, scale, k, look, device) for k, scale in used])
+        under = pyramid.background(scales[0])
         if look == 0:
-            crowds = find_crowds(peaks, views[0].pedestal, psf)
-        scene.rest_on(views[0].pedestal, PEDESTAL_TOLERANCE)
-        scene.add(peaks, look, views[0].pedestal, crowds)
+            crowds = find_crowds(peaks, under, psf)
+        scene.rest_on(under, PEDESTAL_TOLERANCE)
+        scene.add(peaks, look, under, crowds)
         if look == 0:  # the first pedestal held some of the sources' own light
-            scene.rest_on(Pyramid(frame.canvas).pedestal(scales[0]), 0.0)
+            scene.rest_on(residual_pyramid(frame.canvas).background(scales[0]), 0.0)
         scene.settle()
         scene.prune(min_snr, since_look=look)
         scene.settle()
         if look < len(looks) - 1:
             scene.unpair(pair_margin, since_look=look)
-    pedestal = Pyramid(frame.canvas).pedestal(scales[0])
+    pedestal = residual_pyramid(frame.canvas).background(scales[0])
     scene.rest_on(pedestal, PEDESTAL_TOLERANCE)
     scene.settle()
     scene.rest_on(pedestal, 0.0)

@@ -3,85 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 import maxtree_gpu
+from maxtree_gpu.backend import Backend
 from skytree.catalog.flags import Flag
+from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, Window
-from skytree.science.calibration import Calibration
-from skytree.science.detect.significance import FILTER_WIDTHS, Pyramid, View
+from skytree.science.detect.significance import FILTER_WIDTHS
+from skytree.science.extraction import Extraction, Runs
+from skytree.science.fit.calibration import FitCalibration
 from skytree.science.fit.deblend import CROWDED_LOOKS, find_sources
 from skytree.science.fit.family.family import Family, find_family
+from skytree.science.fit.frame import prepare
 from skytree.science.fit.measure.measure import Columns, measure
 from skytree.science.fit.scene import Scene
-from skytree.science.image.frame import Frame, prepare
+from skytree.science.fit.search import residual_pyramid, significance
+from skytree.science.image.transfer import HOST
+from skytree.science.objects.segments import runs_of
 
 DIFFUSE_SCALE = 2
-BRIGHT_STAR = 8  # the bit of the mask image, beside those of `Frame.defects`
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """The sources whose peaks lie in a core, and the core's pixels labelled by their `key`."""
-
-    columns: Columns
-    _labels: np.ndarray
-    _keys: np.ndarray  # of each label
-    _frame: Frame
-    _core: Window
-    _calibration: Calibration
-    _saturated_keys: np.ndarray
-    _device: Any
-
-    @property
-    def segmentation(self) -> np.ndarray:
-        return self._keys.take(self._labels)
-
-    def segment_runs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The segmentation in reading order, as keys and how many pixels each covers."""
-        labels = self._labels.ravel()
-        starts = np.concatenate([[0], np.flatnonzero(labels[1:] != labels[:-1]) + 1])
-        return self._keys[labels[starts]], np.diff(starts, append=len(labels)).astype(np.int32)
-
-    def check_image(self, name: str) -> np.ndarray:
-        """The core's sky, noise, significance, residual, depth or mask."""
-        canvas, calibration = self._frame.canvas, self._calibration
-        inner, unit = self._core.within(self._frame.window).slices, calibration.detector.unit
-        if name == "mask":
-            stars = np.isin(self.segmentation, self._saturated_keys)
-            return self._frame.defects[inner] | np.uint8(BRIGHT_STAR) * stars
-        if name == "sky":
-            background = calibration.detector.background
-            return background.level + background.noise * background.sky_over(self._core)
-        weight = np.where(canvas.weight[inner] > 0, canvas.weight[inner], np.nan)
-        if name == "noise":
-            return unit / np.sqrt(weight)
-        if name == "depth":
-            return calibration.summary["depth"] / np.sqrt(weight)
-        if name == "residual":
-            return unit * np.where(weight > 0, canvas.residual[inner], np.nan)
-        scale = calibration.scales[0]
-        view = View(
-            Pyramid(canvas._replace(residual=canvas.image), bridged=True), scale, self._device
-        )
-        binned = maxtree_gpu.to_host(view.significance)
-        return binned.repeat(scale.binning, 0).repeat(scale.binning, 1)[inner]
 
 
 def extract(
     pixels: Pixels,
     window: Window,
     core: Window,
-    calibration: Calibration,
-    *,
-    apertures: Sequence[float] = (),
-    device: Any = "auto",
+    calibration: FitCalibration,
+    apertures: Sequence[float],
+    device: Backend,
 ) -> Extraction:
     """Find and measure the sources of `core`, given the pixels of the window around it."""
-    frame = prepare(pixels, window, calibration.detector)
+    frame = prepare(pixels, window, calibration)
     scene = find_sources(
         frame, calibration.psf, calibration.scales, calibration.pair_margin, device
     )
@@ -91,16 +45,31 @@ def extract(
     columns |= _describe_branches(scene, family, calibration)
     columns["flags"] |= family.flags | _detection_flags(scene)
 
-    key, primary = columns["key"], columns["is_primary"]
-    segments = labels[core.within(window).slices], np.append(0, key[primary])
+    key, canvas = columns["key"], frame.canvas
+    keys = np.append(0, key[columns["is_primary"]])
     owned = core.holds(scene.peaks["column"] + window.x0, scene.peaks["row"] + window.y0)
-    columns = {name: values[owned] for name, values in columns.items()}
-    saturated = key[family.saturated]
-    return Extraction(columns, *segments, frame, core, calibration, saturated, device)
+
+    def runs() -> Runs:
+        values, lengths = runs_of(labels[core.within(window).slices], HOST)
+        return Runs(core, lengths, keys[values], keys[values], np.zeros(len(values), np.uint8))
+
+    def filtered() -> np.ndarray:
+        pyramid = residual_pyramid(canvas._replace(residual=canvas.image), filled=True)
+        return maxtree_gpu.to_host(significance(pyramid, calibration.scales[0], device))
+
+    return Extraction(
+        {name: values[owned] for name, values in columns.items()},
+        core,
+        Exposure(window, HOST, canvas.image, canvas.weight, frame.defects, 0.0),
+        calibration,
+        runs,
+        key[family.saturated],
+        {"significance": filtered, "residual": lambda: canvas.residual},
+    )
 
 
 def _measure_family(
-    scene: Scene, family: Family, calibration: Calibration, apertures: Sequence[float]
+    scene: Scene, family: Family, calibration: FitCalibration, apertures: Sequence[float]
 ) -> tuple[Columns, np.ndarray]:
     """Measure the parts, then the primary sources with their parts' light given back."""
     part, models, states = family.parent >= 0, scene.models, scene.states
@@ -114,7 +83,7 @@ def _measure_family(
     return columns | {"x": centres[:, 0], "y": centres[:, 1]}, labels
 
 
-def _describe_branches(scene: Scene, family: Family, calibration: Calibration) -> Columns:
+def _describe_branches(scene: Scene, family: Family, calibration: FitCalibration) -> Columns:
     """Each source's identity, and what the tree said of it."""
     peaks, window = scene.peaks, scene.frame.window
     x, y = peaks["column"] + window.x0, peaks["row"] + window.y0

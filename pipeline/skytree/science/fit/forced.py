@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from maxtree_gpu.backend import Backend
 from skytree.catalog.flags import Flag
+from skytree.core.exposure import SATURATED
 from skytree.core.pixels import Pixels, Window
-from skytree.science.calibration import Calibration
-from skytree.science.detect.significance import Pyramid
 from skytree.science.fit import sweeps
+from skytree.science.fit.calibration import FitCalibration
+from skytree.science.fit.frame import Frame, prepare
 from skytree.science.fit.measure.measure import Columns, measure
 from skytree.science.fit.model import (
     E1,
@@ -25,50 +27,54 @@ from skytree.science.fit.model import (
     core_radii,
     draw_all,
 )
+from skytree.science.fit.optics import optics_of, point_models
 from skytree.science.fit.profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
+from skytree.science.fit.saturation import MAX_HOLE
+from skytree.science.fit.search import residual_pyramid
 from skytree.science.fit.solver import new_problem
-from skytree.science.image.frame import MAX_HOLE, SATURATED, Frame, prepare
 from skytree.science.psf.profile import Psf
+from skytree.science.targets import Targets
 
-SHAPE_COLUMNS = ("sersic_radius", "sersic_index", "sersic_e1", "sersic_e2")
+SHAPE_COLUMNS = ("sersic_radius", "sersic_e1", "sersic_e2", "sersic_index")
 PEDESTALS = 2  # times that the pedestal is taken from what the models leave
 MAX_SWEEPS = 12  # two stars half a PSF width apart halve their fluxes' errors at each
+
+
+def shapes_of(sources: Columns) -> np.ndarray:
+    """Sérsic profiles, free of the PSF. Likely stars are points."""
+    shapes = np.column_stack([sources[name] for name in SHAPE_COLUMNS])
+    shapes[sources["p_star"] > 0.5] = np.nan
+    return shapes
 
 
 def photometer(
     pixels: Pixels,
     window: Window,
-    calibration: Calibration,
-    x: np.ndarray,
-    y: np.ndarray,
-    *,
-    shapes: np.ndarray | None = None,
-    parents: np.ndarray | None = None,
-    apertures: Sequence[float] = (),
+    calibration: FitCalibration,
+    targets: Targets,
+    apertures: Sequence[float],
+    backend: Backend,
 ) -> Columns:
-    """Fit only the fluxes of sources at these pixels of the tile, all together; they keep a sign.
-
-    shapes: a row of `SHAPE_COLUMNS` for each, in this tile's pixels and free of its PSF; NaN is a
-        point. `flux_total` is the flux of that shape.
-    parents: for each, the index of the source that it is a part of, or -1. A parent's fluxes
-        include its parts'.
-    """
-    frame = prepare(pixels, window, calibration.detector)
+    """Fit only the targets' fluxes, all together. `flux_total` is the flux of each one's shape."""
+    x, y, shapes, parents = targets.x, targets.y, targets.shapes, targets.parents
+    frame = prepare(pixels, window, calibration)
     models = shaped_models(calibration.psf, x, y, shapes)
     models[:, [X, Y]] -= window.x0, window.y0
     states = np.zeros(len(models), sweeps.STATE)
     states["hole"] = _saturated_radii(frame, models)
     _settle(frame, models, states, calibration.psf)
     for _ in range(PEDESTALS):
-        sweeps.set_sky(states, models, Pyramid(frame.canvas).pedestal(calibration.scales[0]))
+        sweeps.set_sky(
+            states, models, residual_pyramid(frame.canvas).background(calibration.scales[0])
+        )
         _settle(frame, models, states, calibration.psf)
     columns, _ = measure(frame, models, states, calibration, apertures)
     flux, variance = columns["flux_fixed"].copy(), columns["fluxerr_fixed"] ** 2
 
-    if parents is not None and (part := parents >= 0).any():
+    if (part := parents >= 0).any():
         for values in (flux, variance):
             values += np.bincount(parents[part], np.nan_to_num(values[part]), len(values))
-        draw_all(models[part], calibration.psf.optics, 1.0, frame.canvas.residual)
+        draw_all(models[part], optics_of(calibration.psf), 1.0, frame.canvas.residual)
         heads = np.unique(parents[part])
         skies = states["sky"][heads]  # a new fit would take some of the parts' light for sky
         of_heads, _ = measure(frame, models[heads], states[heads], calibration, apertures, skies)
@@ -82,24 +88,14 @@ def photometer(
 
 def shaped_models(psf: Psf, x: np.ndarray, y: np.ndarray, shapes: np.ndarray | None) -> np.ndarray:
     """Models without flux at these pixels of the tile."""
-    models = psf.point_models(x, y)
+    models = point_models(psf, x, y)
     if shapes is not None:
         galaxies = np.isfinite(shapes).all(axis=1)
-        radius, index, e1, e2 = shapes[galaxies].T
+        radius, e1, e2, index = shapes[galaxies].T
         models[galaxies, EXTENDED], models[galaxies, LOG_RADIUS] = 1, np.log(radius)
         models[galaxies, LOG_INDEX] = np.clip(np.log(index), MIN_LOG_INDEX, MAX_LOG_INDEX)
         models[galaxies, E1], models[galaxies, E2] = e1, e2
     return models
-
-
-def carry_shapes(shapes: np.ndarray, jacobians: np.ndarray) -> np.ndarray:
-    """Shapes on other pixels, given each one's 2 x 2 derivative of the new pixels by the old."""
-    radius, index, e1, e2 = shapes.T
-    mean = np.sqrt(1 + e1**2 + e2**2)
-    ellipses = np.moveaxis(radius**2 * np.array([[mean + e1, e2], [e2, mean - e1]]), -1, 0)
-    (xx, xy), (_, yy) = np.moveaxis(jacobians @ ellipses @ jacobians.mT, 0, -1)
-    size = np.sqrt(xx * yy - xy**2)
-    return np.column_stack([np.sqrt(size), index, (xx - yy) / 2 / size, xy / size])
 
 
 def _saturated_radii(frame: Frame, models: np.ndarray) -> np.ndarray:
@@ -119,6 +115,6 @@ def _settle(frame: Frame, models: np.ndarray, states: np.ndarray, psf: Psf) -> N
     problem, order = new_problem(), np.lexsort((core_radii(models), -models[:, FLUX]))
     for sweep in range(MAX_SWEEPS):
         before = models[order, FLUX]
-        sweeps.sweep_fluxes(frame.canvas, models, states, order, psf.optics, problem)
+        sweeps.sweep_fluxes(frame.canvas, models, states, order, optics_of(psf), problem)
         if sweep:
             order = order[models[order, FLUX] != before]

@@ -15,7 +15,9 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.cpython.unsafe import numbers
 
-__all__ = ["inline", "kernel", "on_compile", "trailing_zeros"]
+from skytree.core.compiling import announce_compile
+
+__all__ = ["inline", "kernel", "trailing_zeros"]
 
 # Numba takes any option that is left out from whichever caller is compiled first. The rounding
 # would then depend on what was in the cache, as after an interrupted first run.
@@ -28,13 +30,6 @@ _INLINE: dict[str, Any] = _OPTIONS | {
 }
 
 trailing_zeros: Any = numbers.trailing_zeros  # works inside kernels only
-
-_compile_listeners: list[Callable[[], object]] = []
-
-
-def on_compile(listener: Callable[[], object]) -> None:
-    """Call `listener` once, when this process next has to compile a kernel."""
-    _compile_listeners.append(listener)
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -75,14 +70,9 @@ def _hash_of_kernels(folder: Path) -> str:
     return hashlib.sha256(b"".join([Path(__file__).read_bytes(), kernels, *imported])).hexdigest()
 
 
-def _announce_compile() -> None:
-    while _compile_listeners:
-        _compile_listeners.pop()()
-
-
 class _NoCache(NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> None:
-        _announce_compile()
+        announce_compile()
 
 
 class _FolderCache(FunctionCache):
@@ -97,7 +87,7 @@ class _FolderCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         compiled = super().load_overload(sig, target_context)
         if compiled is None:
-            _announce_compile()
+            announce_compile()
         return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:

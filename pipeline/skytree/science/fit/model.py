@@ -20,6 +20,7 @@ from skytree.science.fit.lanes import (
     where,
 )
 from skytree.science.fit.profiles import MAX_LOG_INDEX, MIN_LOG_INDEX
+from skytree.science.psf.profile import FWHM_PER_SIGMA
 
 # A model is a row of floats. A fit frees the first 1, 3 or 7 of them.
 FLUX, X, Y, LOG_RADIUS, E1, E2, LOG_INDEX, EXTENDED, PSF_XX, PSF_XY, PSF_YY = range(11)
@@ -36,7 +37,6 @@ MIXTURE_SHAPE = (24, 11)
 # A Gaussian as it is drawn: its quadratic form, its peak, and the squared distance where it ends.
 _XX, _XY, _YY, _PEAK, _END = range(5)
 
-FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the peak by up to 6%
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise

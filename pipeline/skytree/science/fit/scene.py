@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial import KDTree
 
-from skytree.science.detect.peaks import PEAK
-from skytree.science.detect.significance import Pedestal
+from skytree.science.detect.significance import LocalBackground
 from skytree.science.fit import sweeps
+from skytree.science.fit.frame import Frame
 from skytree.science.fit.model import (
     E1,
     E2,
@@ -22,11 +22,12 @@ from skytree.science.fit.model import (
     draw,
     draw_all,
 )
+from skytree.science.fit.optics import optics_of, point_models
+from skytree.science.fit.peaks import PEAK
 from skytree.science.fit.samples import LARGE
+from skytree.science.fit.saturation import on_a_rim, saturated_cores
 from skytree.science.fit.solver import TYPICAL_LOG_INDEX, new_problem
-from skytree.science.image.frame import Frame
 from skytree.science.image.mesh import Mesh
-from skytree.science.image.saturation import on_a_rim, saturated_cores
 from skytree.science.psf.profile import Psf
 
 SWEEPS = 4  # most sources settle in one; the rest are for blends, which pass light to and fro
@@ -41,7 +42,7 @@ class Scene:
 
     def __init__(self, frame: Frame, psf: Psf) -> None:
         self.frame, self.psf, self.canvas = frame, psf, frame.canvas
-        self.optics, self.problem = psf.optics, new_problem()
+        self.optics, self.problem = optics_of(psf), new_problem()
         self.peaks = np.zeros(0, PEAK)
         self.look = np.zeros(0, np.int64)
         self.models = np.zeros((0, MODEL_SIZE))
@@ -68,13 +69,13 @@ class Scene:
         strayed = np.linalg.norm(point - core, axis=-1, keepdims=True) > 1 + hole / 5
         return np.where(strayed & (hole > 0), core, point)
 
-    def add(self, peaks: np.ndarray, look: int, pedestal: Pedestal, crowds: Mesh) -> None:
+    def add(self, peaks: np.ndarray, look: int, pedestal: LocalBackground, crowds: Mesh) -> None:
         """Start a model at each peak, as large as its branch says."""
         peaks = peaks[(peaks["scale"] == 0) | (crowds.at(peaks["x"], peaks["y"]) == 0)]
         peaks, holes = self._one_per_saturated_core(peaks[np.argsort(-peaks["peak"], stable=True)])
         window = self.frame.window
         in_tile = peaks["x"] + window.x0, peaks["y"] + window.y0
-        models, fwhm = self.psf.point_models(*in_tile), self.psf.fwhm_at(*in_tile)
+        models, fwhm = point_models(self.psf, *in_tile), self.psf.fwhm_at(*in_tile)
         models[:, X], models[:, Y] = peaks["x"], peaks["y"]
         seen = np.where(peaks["scale"] > 0, 2, 1) * peaks["filter_fwhm"] ** 2
         own = np.fmin(4 / np.pi * peaks["half_area"], 4 * seen) - peaks["filter_fwhm"] ** 2
@@ -97,7 +98,7 @@ class Scene:
         self.states = np.concatenate([self.states, states])
         self._disturb(models)
 
-    def rest_on(self, pedestal: Pedestal, tolerance: float) -> None:
+    def rest_on(self, pedestal: LocalBackground, tolerance: float) -> None:
         """Take a new pedestal, and mark for refitting the sources whose own has moved."""
         states = self.states.copy()
         sweeps.set_sky(states, self.models, pedestal)

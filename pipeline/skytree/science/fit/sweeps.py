@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from skytree.science.detect.significance import Pedestal
+from skytree.science.detect.significance import LocalBackground
 from skytree.science.fit.jit import inline, kernel
 from skytree.science.fit.lanes import LANES, load, store
 from skytree.science.fit.model import (
@@ -403,6 +403,6 @@ def sweep_fluxes(
             replace(canvas, models[i], fitted[0], optics, problem)
 
 
-def set_sky(states: np.ndarray, models: np.ndarray, pedestal: Pedestal) -> None:
+def set_sky(states: np.ndarray, models: np.ndarray, pedestal: LocalBackground) -> None:
     states["pedestal"] = pedestal.level.at(models[:, X], models[:, Y])
-    states["relief"] = pedestal.relief.at(models[:, X], models[:, Y])
+    states["relief"] = pedestal.structure.at(models[:, X], models[:, Y])

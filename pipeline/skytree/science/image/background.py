@@ -1,33 +1,29 @@
-"""A tile's sky and noise maps, from one pass over its pixels."""
+"""A tile's sky and noise maps, from the summaries of its cells."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from skytree.core.pixels import PixelSource, Window
-from skytree.science.fit.jit import inline, kernel
+from maxtree_gpu.backend import Array, Backend
+from skytree.core.pixels import Window
+from skytree.science.image.cells import CELL
 from skytree.science.image.mesh import Mesh, fill_gaps
 
-CELL = 32  # pixels
-BLOCK = 8  # a cell's level is the median of its blocks' means, which ignores small sources
-STRIP_PIXELS = 1 << 22  # read at a time
-CLIP, CLIPPED_VARIANCE = 3.0, 0.9707  # of a Gaussian whose cut at 3 sigma has converged
+DEAD_SIGMAS = 8.0  # noise never takes a pixel this far below the sky
 SAME_NOISE = 0.06  # cells this close to the tile's typical noise differ from it only by chance
 DEPTH_STEP = 1.2
 FAINTEST_SKY = 10.0  # in units of its own noise, as if it were a hundred electrons
 SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
+SKY_ERRORS = 6.0  # times the excess of the sky over a quarter of its cells
+FENCE = 10.0  # in the spread of the cells' levels
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
 BRIGHTEST_CELLS = 64
 MIN_EVEN_CELLS = 16
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
-
-# What `_summarise_strip` finds in each cell.
-LEVEL, NOISE, WEIGHT, GOOD, PEAK, AT_PEAK, PEAK_WEIGHT = range(7)
 
 
 @dataclass(frozen=True)
@@ -52,110 +48,26 @@ class Background:
     def usable_pixels(self) -> int:
         return int(self.good_pixels.sum())
 
+    def sky_rows(self, window: Window, backend: Backend) -> tuple[Array, tuple[int, int]]:
+        """As `Mesh.rows`."""
+        return self._wider_sky.rows(_shifted(window), backend)
+
     def sky_over(self, window: Window) -> np.ndarray:
-        """The sky at each pixel, its slope carried on past the outermost cells' centres."""
-        wider = Mesh(np.pad(self.sky.values, 1, "reflect", reflect_type="odd"), CELL)
-        return wider.over(Window(*(end + CELL for end in astuple(window))))
+        """The sky at each pixel, in the tile's units."""
+        return self.level + self.noise * self._wider_sky.over(_shifted(window)).astype(float)
+
+    @property
+    def _wider_sky(self) -> Mesh:
+        """With a cell more all round, which carries its slope on to the tile's edge."""
+        return Mesh(np.pad(self.sky.values, 1, "reflect", reflect_type="odd"), CELL)
 
     def good_pixels_in(self, window: Window) -> int:
         rows, columns = (slice(part.start // CELL, -(-part.stop // CELL)) for part in window.slices)
         return int(self.good_pixels[rows, columns].sum())
 
 
-@inline
-def _level_and_peak(
-    values: np.ndarray, weights: np.ndarray, room: np.ndarray, cell: np.ndarray
-) -> None:
-    sums, counts, hefts, peaks, means, blocks = room[0], room[1], room[2], room[3], room[4], 0
-    for x in range(CELL):
-        hefts[x], peaks[x] = 0.0, -np.inf
-    for top in range(0, CELL, BLOCK):
-        for x in range(CELL):
-            total, good, heft, peak = 0.0, 0.0, hefts[x], peaks[x]
-            for y in range(BLOCK):
-                at = np.uintp((top + y) * CELL + x)
-                value, weight = values[at], weights[at]
-                total, good = total + (value if weight > 0 else 0.0), good + (weight > 0)
-                heft, peak = heft + weight, value if value > peak else peak
-            sums[x], counts[x], hefts[x], peaks[x] = total, good, heft, peak
-        for left in range(0, CELL, BLOCK):
-            total = good = 0.0
-            for x in range(left, left + BLOCK):
-                total, good = total + sums[x], good + counts[x]
-            if good:
-                cell[GOOD] += good
-                place, blocks = blocks, blocks + 1
-                while place and means[place - 1] > total / good:
-                    means[place], place = means[place - 1], place - 1
-                means[place] = total / good
-    if not blocks:
-        return
-    cell[LEVEL] = (means[blocks // 2] + means[(blocks - 1) // 2]) / 2
-    highest = 0
-    for x in range(CELL):
-        cell[WEIGHT] += hefts[x] / cell[GOOD]
-        highest = x if peaks[x] > peaks[highest] else highest
-    cell[PEAK] = peak = peaks[highest]
-    while values[highest] != peak:
-        highest += CELL
-    top_level, at_peak = peak - 0.002 * (peak - cell[LEVEL]), 0
-    for i in range(CELL * CELL):
-        at_peak += values[i] >= top_level
-    cell[PEAK_WEIGHT], cell[AT_PEAK] = weights[highest], at_peak
-
-
-@kernel(fastmath={"reassoc", "contract"}, _nrt=False)
-def _pixel_noise(values: np.ndarray, weights: np.ndarray, squares: np.ndarray) -> float:
-    """The twist of each 2×2 square holds the pixels' noise, and almost no source's light."""
-    right, below, across = values[1:], values[CELL:], values[CELL + 1 :]
-    for i in range(len(squares)):
-        squares[i] = weights[i] * (values[i] - right[i] - below[i] + across[i]) ** 2 / 4
-    for i in range(CELL - 1, len(squares), CELL):
-        squares[i] = np.nan  # it wraps around
-    variance = np.inf
-    for _ in range(5):
-        total, count, limit = 0.0, 0, CLIP**2 * variance
-        for i in range(len(squares)):
-            kept = squares[i] < limit
-            total += squares[i] if kept else 0.0
-            count += kept
-        if total > 0:
-            variance = total / count / CLIPPED_VARIANCE
-    return math.sqrt(variance) if variance < np.inf else 0.0
-
-
-@kernel
-def _summarise_strip(data: np.ndarray, weight: np.ndarray, cells: np.ndarray) -> None:
-    """Each cell is copied out whole, with NaN and no weight for a pixel that is bad or missing."""
-    values, weights = np.empty(CELL * CELL), np.empty(CELL * CELL)
-    room, squares = np.empty((5, CELL)), np.empty(CELL * (CELL - 1) - 1)
-    for row in range(cells.shape[0]):
-        for column in range(cells.shape[1]):
-            height = min(CELL, data.shape[0] - row * CELL)
-            width = min(CELL, data.shape[1] - column * CELL)
-            for i in range(CELL * CELL if min(height, width) < CELL else 0):
-                values[i], weights[i] = np.nan, 0.0
-            for y in range(height):
-                line, along = data[row * CELL + y, column * CELL :], values[y * CELL :]
-                heft, beside = weight[row * CELL + y, column * CELL :], weights[y * CELL :]
-                for x in range(width):
-                    good = (abs(line[x]) < np.inf) & (heft[x] > 0) & (heft[x] < np.inf)
-                    along[x], beside[x] = line[x] if good else np.nan, heft[x] if good else 0.0
-            _level_and_peak(values, weights, room, cells[row, column])
-            cells[row, column, NOISE] = _pixel_noise(values, weights, squares)
-
-
-def _read_cells(source: PixelSource) -> np.ndarray:
-    height, width = source.shape
-    cells = np.zeros((-(-height // CELL), -(-width // CELL), 7))
-    rows = CELL * max(STRIP_PIXELS // (CELL * width), 1)
-    for strip in Window.whole(source.shape).split(rows, width):
-        pixels = source.read(strip)
-        weight = np.ones(strip.shape, np.float32) if pixels.weight is None else pixels.weight
-        part = cells[strip.y0 // CELL : -(-strip.y1 // CELL)]
-        data = np.require(pixels.data, np.result_type(pixels.data, "f4"), ["C", "W"])
-        _summarise_strip(data, np.require(weight, "f4", ["C", "W"]), part)
-    return np.moveaxis(cells, 2, 0)
+def _shifted(window: Window) -> Window:
+    return Window(*(end + CELL for end in astuple(window)))
 
 
 def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh | None:
@@ -182,6 +94,18 @@ def _lower_plane(level: np.ndarray, known: np.ndarray) -> np.ndarray:
     return plane
 
 
+def _far_below(level: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Cells that are too low for any sky, beside their neighbours or in the whole tile.
+
+    The sky is a mean that leaves out only what is brighter, so one such cell would drag it all.
+    """
+    low, middle = np.quantile(level[known], [0.25, 0.5])
+    far = known & (level < low - FENCE * (middle - low) - DEAD_SIGMAS)
+    around = ndimage.median_filter(fill_gaps(level, known & ~far), 5, mode="nearest")
+    dips = np.quantile(abs(level - around)[known & ~far], 0.75)
+    return far | (level < around - FENCE * dips - 1)
+
+
 def _smooth_over_gaps(values: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Gaussian smoothing of the used cells that widens where it meets few of them."""
     result = np.full(values.shape, np.median(values[used]))
@@ -197,7 +121,10 @@ def _smooth_over_gaps(values: np.ndarray, used: np.ndarray) -> np.ndarray:
 def _sky(level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sky under the cells, which rises from below and stops at sources; and those sources."""
     plane = sky = _lower_plane(level, known)
-    steps = abs(np.diff(level, axis=1))[known[:, 1:] & known[:, :-1]]
+    steps = abs(
+        np.concatenate([np.diff(np.where(known, level, np.nan), axis=k).ravel() for k in (0, 1)])
+    )
+    steps = steps[np.isfinite(steps)]
     scatter = max(np.quantile(steps, 0.3) / 0.545 if steps.size else 0, 1 / CELL)
     for _ in range(4):
         excess = np.where(known, level - sky, 0)
@@ -237,9 +164,9 @@ def _brightest_cells(peaks: np.ndarray, shape: tuple[int, int]) -> tuple[Window,
 
 
 def _ceiling(cells: np.ndarray, level: float, noise: float) -> float | None:
-    highest = cells[PEAK][cells[GOOD] > 0].max()
-    at_top = (cells[GOOD] > 0) & (cells[PEAK] >= highest - 0.002 * (highest - level))
-    piled_up = cells[AT_PEAK][at_top].max() >= MIN_PLATEAU and highest - level > 50 * noise
+    highest = cells["peak"][cells["good"] > 0].max()
+    at_top = (cells["good"] > 0) & (cells["peak"] >= highest - 0.002 * (highest - level))
+    piled_up = cells["at_peak"][at_top].max() >= MIN_PLATEAU and highest - level > 50 * noise
     return float(highest) if piled_up else None
 
 
@@ -249,28 +176,54 @@ def _is_even(noise: np.ndarray, level: float) -> bool:
     return bool(len(noise) >= MIN_EVEN_CELLS and high < 2 * low and low > 1e-5 * abs(level))
 
 
-def measure_background(source: PixelSource) -> Background | None:
+def dead_depth(cells: np.ndarray, background: Background) -> float | None:
+    """How far below the sky, in sigmas, a pixel must be to be dead; None if none is that low.
+
+    That is further than the noise can take it, and than the sky's own map may be wrong by.
+    """
+    level, lowest = (
+        background.sky.values - (cells[name] - background.level) / background.noise
+        for name in ("level", "lowest")
+    )
+    depth = DEAD_SIGMAS + SKY_ERRORS * max(float(np.quantile(level[cells["noise"] > 0], 0.75)), 0)
+    return depth if (lowest[cells["good"] > 0] > depth).any() else None
+
+
+def lacks_photons(cells: np.ndarray) -> bool:
+    """Whether most pixels are at the lowest value, as with under one count in each."""
+    cells = cells[cells["good"] > 0]
+    depth = (cells["level"] - cells["lowest"]) * np.sqrt(cells["weight"])
+    return bool(np.mean(depth <= 0.9 * cells["noise"]) > 0.5)
+
+
+def measure_background(cells: np.ndarray, shape: tuple[int, int]) -> Background | None:
     """None if the tile has no varying pixels to measure."""
-    cells = _read_cells(source)
-    known = cells[GOOD] >= cells[GOOD].max() / 4
-    noisy = known & (cells[NOISE] > 0)
+    known = cells["good"] >= cells["good"].max() / 4
+    if not cells["noise"].any():  # no 2×2 block is whole; the lowest pixel is about 3 sigma down
+        cells["noise"] = (cells["level"] - cells["lowest"]) / 3 * np.sqrt(cells["weight"])
+    noisy = known & (cells["noise"] > 1e-12 * abs(cells["level"]) * np.sqrt(cells["weight"]))
     if not noisy.any():
         return None
-    weight_scale = 1 / float(np.median(cells[WEIGHT][noisy]))
-    level = float(np.median(cells[LEVEL][noisy]))
+    weight_scale = 1 / float(np.median(cells["weight"][noisy]))
+    level = float(np.median(cells["level"][noisy]))
     # A simulation may have no noise at all; then float32's own precision stands in for it.
-    noise = float(np.median(cells[NOISE][noisy]) * np.sqrt(weight_scale))
-    precision = 1e-7 * float((cells[PEAK] - cells[LEVEL])[noisy].max())
-    noiseless = noise < precision and not _is_even(cells[NOISE][noisy], level)
+    noise = float(np.median(cells["noise"][noisy]) * np.sqrt(weight_scale))
+    precision = 1e-7 * float((cells["peak"] - cells["level"])[noisy].max())
+    noiseless = noise < precision and not _is_even(cells["noise"][noisy], level)
     noise = 1e3 * precision if noiseless else noise
 
-    levels = (cells[LEVEL] - level) / noise
-    full = cells[GOOD] >= 0.9 * cells[GOOD].max()  # on a slope, a cut cell's level is off centre
-    sky, lit = _sky(levels, full if full.sum() > known.sum() / 2 else known)
-    relative = cells[NOISE] * np.sqrt(weight_scale) / noise
+    levels = (cells["level"] - level) / noise
+    full = (
+        cells["good"] >= 0.9 * cells["good"].max()
+    )  # on a slope, a cut cell's level is off centre
+    known = known if noiseless else noisy  # where there is noise, a constant cell is no sky
+    if (known & full).sum() > known.sum() / 2:
+        known = known & full
+    sky, lit = _sky(levels, known & ~_far_below(levels, known))
+    relative = cells["noise"] * np.sqrt(weight_scale) / noise
     noise_map = None if noiseless else _noise_map(relative, noisy, levels - sky)
-    bright = noisy & (cells[PEAK] - cells[LEVEL] > 30 * noise)
-    dips = cells[PEAK_WEIGHT][bright] < 0.9 * cells[WEIGHT][bright]
+    bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
+    dips = cells["peak_weight"][bright] < 0.9 * cells["weight"][bright]
     return Background(
         level=level,
         sky=Mesh(sky, CELL),
@@ -279,7 +232,7 @@ def measure_background(source: PixelSource) -> Background | None:
         weight_scale=weight_scale,
         weights_hold_photons=bool(bright.any() and dips.mean() > 0.5),
         ceiling=_ceiling(cells, level, noise),
-        good_pixels=cells[GOOD].astype(np.int16),
-        brightest_cells=_brightest_cells(np.where(known, cells[PEAK], -np.inf), source.shape),
-        large_sources=_large_sources(lit, source.shape),
+        good_pixels=cells["good"].astype(np.int16),
+        brightest_cells=_brightest_cells(np.where(noisy, cells["peak"], -np.inf), shape),
+        large_sources=_large_sources(lit, shape),
     )

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from skytree.core.exposure import SATURATED
 from skytree.core.pixels import Pixels, PixelSource, Window
 from skytree.science.calibration import Calibration
-from skytree.science.image.frame import SATURATED, prepare
+from skytree.science.image.exposure import expose
+from skytree.science.image.transfer import HOST
 
 PixelMap = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -93,9 +95,9 @@ class Stack:
 def _planes(layer: Layer, source: PixelSource, needed: Window) -> tuple[Window, list[np.ndarray]]:
     """A window with a margin, and there the light in units of the noise, weight and saturation."""
     window = needed.grown(MARGIN, source.shape)
-    frame = prepare(source.read(window), window, layer.calibration.detector)
-    saturated = frame.defects & SATURATED > 0
-    return window, [frame.canvas.image, frame.canvas.weight + saturated, saturated]
+    exposure = expose(source.read(window), window, layer.calibration.detector, HOST)
+    saturated = exposure.mask & SATURATED > 0
+    return window, [exposure.image, exposure.weight + saturated, saturated]
 
 
 def _resampled(
@@ -108,7 +110,7 @@ def _resampled(
         light, weight, saturated = (plane[piece.within(window).slices] for plane in planes)
         return unit * light, weight, saturated
 
-    x, y = _mapped(layer.from_first, piece)
+    x, y = mapped(layer.from_first, piece)
     seen = Window.whole(shape).holds(x, y)
     light, weight, saturated = np.zeros(x.shape), np.zeros(x.shape), np.zeros(x.shape, bool)
     if seen.any():
@@ -124,7 +126,7 @@ def _resampled(
     return unit * layer.pixel_ratio**2 * light, weight, saturated
 
 
-def _mapped(pixel_map: PixelMap, piece: Window) -> tuple[np.ndarray, np.ndarray]:
+def mapped(pixel_map: PixelMap, piece: Window) -> tuple[np.ndarray, np.ndarray]:
     """Where each pixel falls. The knots are fixed on the tile, whatever the piece."""
     rows, columns = (np.arange(part.start, part.stop) / MAP_STEP for part in piece.slices)
     knot_rows, knot_columns = (np.arange(int(v[0]), int(v[-1]) + 2) for v in (rows, columns))

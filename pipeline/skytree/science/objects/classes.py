@@ -11,12 +11,12 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 from skytree.catalog.flags import Flag
 from skytree.science.calibration import Calibration
-from skytree.science.fit.jit import kernel
-from skytree.science.fit.measure.measure import Columns
+from skytree.science.extraction import Columns
 
 SIZES = np.linspace(-5, 3, 33)  # of galaxies: the log of the area, relative to some PSF areas
 SPREADS = 5.5 * expit(SIZES)  # a spread grows with the area, and then levels off
@@ -57,52 +57,61 @@ def _brightness_bins(snr: np.ndarray) -> np.ndarray:
     return place.round().astype(int)
 
 
-@kernel(fastmath=True)
-def _over_sizes(galaxy: np.ndarray, sizes: np.ndarray, bins: np.ndarray) -> np.ndarray:
-    """Each source's likelihoods, averaged over the sizes that galaxies of its brightness have."""
-    mean = np.empty(len(bins))
-    for i in range(len(bins)):
-        total, shares = 0.0, sizes[bins[i]]
-        for k in range(len(shares)):
-            total += galaxy[i, k] * shares[k]
-        mean[i] = total
-    return mean
+class _Populations:
+    """The likelihood of some sources' spreads, as a function of the parameters in `PRIOR`."""
 
+    def __init__(self, spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> None:
+        self.star, galaxy = _likelihoods(spread, error)
+        companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
+        self.paired, self.bins = galaxy @ (companions / companions.sum()), _brightness_bins(snr)
+        # Each source's likelihoods, in the columns of the sizes at its brightness.
+        count, sizes = galaxy.shape
+        places = (
+            (self.bins[:, None] * sizes + np.arange(sizes)).ravel(),
+            sizes * np.arange(count + 1),
+        )
+        self.galaxy = csr_array((galaxy.ravel(), *places), shape=(count, len(BRIGHTNESS) * sizes))
 
-def _shares(
-    parameters: np.ndarray,
-    star: np.ndarray,
-    paired: np.ndarray,
-    galaxy: np.ndarray,
-    bins: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The probability of each source's data and its being a star; and its being a galaxy."""
-    log_odds, mean, log_width = (parameters[k] + parameters[k + 1] * BRIGHTNESS for k in (0, 2, 4))
-    star_share, companions = expit(log_odds)[bins], parameters[-1]
-    pulls = (SIZES - mean[:, None]) / np.exp(log_width)[:, None]
-    sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
-    as_star = star + expit(companions) * (paired - star)
-    return star_share * as_star, (1 - star_share) * _over_sizes(galaxy, sizes, bins)
+    def evaluate(self, parameters: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        """Each source's `p_star`, and the log likelihood of them all with its gradient."""
+        log_odds, mean, log_width = (
+            parameters[k] + parameters[k + 1] * BRIGHTNESS for k in (0, 2, 4)
+        )
+        share, paired, width = expit(log_odds)[self.bins], expit(parameters[-1]), np.exp(log_width)
+        pulls = (SIZES - mean[:, None]) / width[:, None]
+        sizes = softmax(-10.5 * np.log1p(pulls**2 / 20), axis=1)
+        as_star = share * (self.star + paired * (self.paired - self.star))
+        total = as_star + (1 - share) * (self.galaxy @ sizes.ravel())
+
+        by_size = sizes * (((1 - share) / total) @ self.galaxy).reshape(sizes.shape)
+        by_pull = (by_size - sizes * by_size.sum(axis=1)[:, None]) * 21 * pulls / (20 + pulls**2)
+        by_line = (
+            np.bincount(self.bins, as_star / total - share, len(BRIGHTNESS)),
+            by_pull.sum(axis=1) / width,
+            (by_pull * pulls).sum(axis=1),
+        )
+        gradient = [term for line in by_line for term in (line.sum(), line @ BRIGHTNESS)]
+        by_paired = paired * (1 - paired) * (share / total) @ (self.paired - self.star)
+        return as_star / total, np.log(total).sum(), np.array([*gradient, by_paired])
 
 
 def star_probability(
     spread: np.ndarray, error: np.ndarray, snr: np.ndarray, key: np.ndarray
 ) -> np.ndarray:
     """`p_star` of sources that are a fair sample of their own populations."""
-    star, galaxy = _likelihoods(spread, error)
-    companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
-    evidence = star, galaxy @ (companions / companions.sum()), galaxy, _brightness_bins(snr)
-    # By key rather than by place in the list, so that one source more or less swaps no others.
-    chosen = np.argsort(key.astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]
-    sample = [part[chosen] for part in evidence]
+    sample = everyone = _Populations(spread, error, snr)
+    if len(key) > MAX_FITTED:
+        # By key rather than by place in the list, so that one source more or less swaps no others.
+        chosen = np.argsort(key.astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]
+        sample = _Populations(spread[chosen], error[chosen], snr[chosen])
+    count = len(sample.star) + 1
 
-    def cost(pulls: np.ndarray) -> float:
-        as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *sample)
-        return (pulls @ pulls / 2 - np.log(as_star + as_galaxy).sum()) / (len(as_star) + 1)
+    def cost(pulls: np.ndarray) -> tuple[float, np.ndarray]:
+        _, likelihood, gradient = sample.evaluate(PRIOR + PRIOR_WIDTH * pulls)
+        return (pulls @ pulls / 2 - likelihood) / count, (pulls - PRIOR_WIDTH * gradient) / count
 
-    pulls = minimize(cost, np.zeros(len(PRIOR)), bounds=BOUNDS, options={"gtol": 2e-4}).x
-    as_star, as_galaxy = _shares(PRIOR + PRIOR_WIDTH * pulls, *evidence)
-    return as_star / (as_star + as_galaxy)
+    best = minimize(cost, np.zeros(len(PRIOR)), jac=True, bounds=BOUNDS, options={"gtol": 2e-4})
+    return everyone.evaluate(PRIOR + PRIOR_WIDTH * best.x)[0]
 
 
 def _mode(values: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,20 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from skytree.science.fit.model import (
-    FWHM_PER_SIGMA,
-    LOG_INDEX,
-    MODEL_SIZE,
-    PSF_XX,
-    PSF_XY,
-    PSF_YY,
-    Optics,
-    X,
-    Y,
-)
-from skytree.science.fit.profiles import VARIANCES, sersic_weights
-from skytree.science.fit.solver import TYPICAL_LOG_INDEX
-
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 # Radii and variances here are in units of the Gaussian that best fits the PSF's core.
 PROFILE_REACH = 22.0
 FIRST_VARIANCES = np.array([0.55, 1.3, 3.6, 11.0, 42.0])
@@ -56,11 +44,6 @@ class Psf:
     mostly_stars: bool = False  # among the bright, isolated sources
 
     @cached_property
-    def optics(self) -> Optics:
-        sersic = sersic_weights().astype(np.float32), VARIANCES.astype(np.float32)
-        return Optics(self.shares, self.variances, *sersic)
-
-    @cached_property
     def _fwhm_per_sigma(self) -> float:
         radius = np.linspace(0, 4, 400)
         profile = radial_profile(self.shares, self.variances, radius)
@@ -77,15 +60,16 @@ class Psf:
             position_terms(x, y, self.tile_shape) @ self.drift[:, 0]
         )
 
-    def point_models(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Stars without flux at these pixels of the tile."""
+    def covariance_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """(3, points): xx, xy and yy of the Gaussian that fits the core, in pixels."""
         log_sigma, e1, e2 = (position_terms(x, y, self.tile_shape) @ self.drift).T
-        size, mean = np.exp(2 * log_sigma), np.sqrt(1 + e1**2 + e2**2)
-        models = np.zeros((len(size), MODEL_SIZE))
-        models[:, X], models[:, Y], models[:, LOG_INDEX] = x, y, TYPICAL_LOG_INDEX
-        models[:, PSF_XX], models[:, PSF_YY] = size * (mean + e1), size * (mean - e1)
-        models[:, PSF_XY] = size * e2
-        return models
+        mean = np.sqrt(1 + e1**2 + e2**2)
+        return np.exp(2 * log_sigma) * np.array([mean + e1, e2, mean - e1])
+
+    def share_within(self, radius: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Of the light of a star at each place."""
+        xx, _, yy = self.covariance_at(x, y)
+        return 1 - np.exp(-(radius**2 / (xx + yy))[:, None] / self.variances) @ self.shares
 
 
 def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:

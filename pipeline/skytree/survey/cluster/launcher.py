@@ -20,6 +20,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from skytree.core.compiling import on_compile
 from skytree.survey.cluster.progress import say_compiling
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ QUIET = "--quiet"
 class Launcher:
     """The run's handle on the launcher's process."""
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, method: str, quiet: bool) -> None:
+        self._arguments = [method, *[QUIET] * quiet]
         self._process: subprocess.Popen[bytes] | None = None
 
     def load(self) -> None:
@@ -62,7 +63,7 @@ class Launcher:
         # No threads before the fork. The workers set their own number.
         settings = {"NUMBA_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *[QUIET] * self._quiet],
+            [sys.executable, "-P", "-m", __name__, *self._arguments],
             stdin=subprocess.PIPE,
             bufsize=0,
             env=REUSE_MEMORY | os.environ | ONE_THREAD | settings,
@@ -100,7 +101,7 @@ def environments(count: int, cores: int, slots: list[str]) -> list[Environment]:
     return [threads | ({"CUDA_VISIBLE_DEVICES": gpu} if slots else {}) for gpu in gpus]
 
 
-def warm_up(device: Device) -> None:
+def warm_up(method: str, device: Device) -> None:
     """Load the science's kernels, or compile them, by running it on a small image."""
     import numpy as np
 
@@ -112,7 +113,7 @@ def warm_up(device: Device) -> None:
     backend = backend_for(device)
     pixels = Pixels(demo.observe(demo.random_sky(WARM_UP_SHAPE)).data)
     whole = Window.whole(pixels.shape)
-    calibration = science.calibrate(pixels, gain=1.0, device=backend)
+    calibration = science.calibrate(pixels, method=method, gain=1.0, device=backend)
     extraction = science.extract(pixels, whole, whole, calibration, apertures=(5,), device=backend)
     science.classify(extraction.columns, calibration)
     # So small an image is one tile of a tree, which leaves the kernels that merge tiles.
@@ -173,15 +174,14 @@ def _load() -> None:
     gc.disable()  # imports make many objects and no garbage
     import distributed  # noqa: F401
 
-    from skytree.science.fit import jit
     from skytree.survey.products import merge  # noqa: F401
     from skytree.survey.tile import process  # noqa: F401
 
     gc.freeze()  # so that the collector neither walks nor copies what the workers share
     gc.enable()
     if QUIET not in sys.argv:
-        jit.on_compile(say_compiling)
-    warm_up("cpu")  # CUDA does not survive a fork
+        on_compile(say_compiling)
+    warm_up(sys.argv[1], "cpu")  # CUDA does not survive a fork
     gc.freeze()
 
 
@@ -189,11 +189,9 @@ def _work(scheduler: str, scratch: str, environment: Environment) -> None:
     import asyncio
 
     import dask
-    import numba
     from distributed import Worker
 
     os.environ.update(environment)
-    numba.config.reload_config()
     dask.config.set(DASK_SETTINGS)
     logging.disable(logging.CRITICAL)  # the run reports each failure, once
 

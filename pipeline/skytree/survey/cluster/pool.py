@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from skytree.core.compiling import on_compile
 from skytree.core.errors import SkytreeError
 from skytree.survey.cluster import launcher
 from skytree.survey.job import code_version
@@ -104,13 +105,12 @@ class DaskPool(Pool):
 
 
 @contextmanager
-def in_this_process(on_compile: Callable[[], None]) -> Iterator[Pool]:
+def in_this_process(say_compiling: Callable[[], None]) -> Iterator[Pool]:
     from threadpoolctl import threadpool_limits
 
     from skytree import science  # noqa: F401  (loads the BLAS libraries that are limited below)
-    from skytree.science.fit import jit
 
-    jit.on_compile(on_compile)
+    on_compile(say_compiling)
     # Workers have one BLAS thread, and a sum split among more would round differently.
     with threadpool_limits(1, "blas"):
         yield Pool()
@@ -148,7 +148,7 @@ def on_local_workers(
 
 @contextmanager
 def on_cluster(
-    cluster: Client | str, device: Device, scratch: Path, say: Callable[[str], None]
+    cluster: Client | str, method: str, device: Device, scratch: Path, say: Callable[[str], None]
 ) -> Iterator[Pool]:
     """The user's own client, or a new one for the scheduler at this address."""
     with ExitStack() as stack:
@@ -158,7 +158,7 @@ def on_cluster(
         if not client.nthreads():
             say(f"Waiting for workers to join {pool.description}.")
         try:
-            pool.result(pool.submit(partial(_try_worker, code_version(), device, scratch)))
+            pool.result(pool.submit(partial(_try_worker, code_version(), method, device, scratch)))
         except (ImportError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
             raise SkytreeError(f"{pool.description} cannot run skytree: {cause}") from error
@@ -208,10 +208,10 @@ def _connect(address: str) -> Iterator[Client]:
         yield client
 
 
-def _try_worker(version: str, device: Device, scratch: Path) -> None:
+def _try_worker(version: str, method: str, device: Device, scratch: Path) -> None:
     """Fail early on a cluster that cannot do the work; compile once for all who share the cache."""
     if version != code_version():
         raise SkytreeError(f"the workers have skytree {code_version()}, and this is {version}")
     if not scratch.is_dir():
         raise SkytreeError(f"{scratch.parents[1]}: the workers do not see this folder")
-    launcher.warm_up(device)
+    launcher.warm_up(method, device)

@@ -38,7 +38,7 @@ class Crashed(FailedTile):
 
 def steps_of(job: Job) -> list[Step]:
     """The tile's tasks. Each step waits for the one before, and the last gives its `Finished`."""
-    if len(job.cores) == 1 or job.config.cube:
+    if job.chunks == 1 or job.config.cube:
         return [[(partial(tile_task, "process_whole", job), job.pixels)]]
     bands: Step = [(partial(tile_task, "remeasure", job, i), 0) for i in job.remeasured_bands]
     return [

@@ -13,6 +13,7 @@ from skytree.core.pixels import PixelSource, Window
 from skytree.io.write.check_images import write_image
 from skytree.io.write.owned import replacing
 from skytree.science.calibration import MAX_SIDE
+from skytree.science.extraction import Runs
 from skytree.survey.cluster.devices import device_name
 from skytree.survey.job import Effort, Job
 from skytree.survey.tile.rows import segments_of
@@ -28,13 +29,13 @@ SHRINKING = 0.7  # of a window's side, each time that it runs out of memory
 class Chunk:
     """The sources that one core owns. Its other check images wait in the scratch folder.
 
-    runs: its segmentation in reading order, as keys and how many pixels each covers.
+    runs: its segmentation, if any later step wants it.
     image_types: the type of each waiting image.
     """
 
     core: Window
     columns: dict[str, np.ndarray]
-    runs: tuple[np.ndarray, np.ndarray] | None
+    runs: Runs | None
     image_types: dict[str, np.dtype]
 
 
@@ -50,12 +51,12 @@ def extract(
     effort: Effort,
     max_side: int = MAX_SIDE,
 ) -> list[Chunk]:
-    """One chunk; or its quarters, and so on down, where the device runs out of memory."""
+    """One chunk; or its quarters, and so on down, where the fitter runs out of memory."""
     window = calibration.window_around(core, max_side)
     try:
         return [_extract(job, source, core, window, calibration, effort)]
     except MemoryError:  # CuPy's OutOfMemoryError is one
-        if max(core.shape) < 2 * SMALLEST_CORE:
+        if calibration.method == "tree" or max(core.shape) < 2 * SMALLEST_CORE:
             raise
     # Out here the failed attempt's arrays are free again.
     height, width = (-(-side // 2) for side in core.shape)
@@ -111,12 +112,12 @@ def _extract(
         )
     effort.add(Effort(devices=[device_name(job.device)]))
 
-    runs, image_types = None, {}
+    image_types = {}
     with effort.timing("write tile"):
-        for name in job.check_images:
-            if name == SEGMENTATION:
-                runs = extraction.segment_runs()
-                continue
+        runs = (
+            extraction.runs() if SEGMENTATION in job.check_images or job.remeasured_bands else None
+        )
+        for name in (name for name in job.check_images if name != SEGMENTATION):
             image = _as_fits_type(extraction.check_image(name))
             image_types[name] = image.dtype
             with replacing(_waiting_path(job, core, name)) as path:
@@ -135,9 +136,7 @@ def _segmentation(
 ) -> Iterator[tuple[Window, np.ndarray]]:
     for chunk in chunks:
         assert chunk.runs is not None
-        run_keys, lengths = chunk.runs
-        segments = segments_of(run_keys, keys).astype(dtype)
-        yield chunk.core, np.repeat(segments, lengths).reshape(chunk.core.shape)
+        yield chunk.core, chunk.runs.image(segments_of(chunk.runs.whole, keys).astype(dtype))
 
 
 def _waiting_images(

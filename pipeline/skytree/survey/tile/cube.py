@@ -19,7 +19,7 @@ from skytree.io.tile import Tile
 from skytree.io.wcs.spectral import SpectralAxis
 from skytree.io.write.cubes import write_cube
 from skytree.science.cube.cube import extract_cube
-from skytree.science.fit.model import FWHM_PER_SIGMA
+from skytree.science.psf.profile import FWHM_PER_SIGMA
 from skytree.survey.cluster import pool
 from skytree.survey.cluster.devices import backend_for, device_name
 from skytree.survey.folder import TILE_ROWS

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from skytree import science
 from skytree.catalog.sources import LIMIT_SIGMAS, forced_columns
 from skytree.io.tables.positions import Positions
 from skytree.io.tile import Tile
+from skytree.science.targets import Targets
 from skytree.survey.folder import POSITIONS
 from skytree.survey.job import Job
 from skytree.survey.tile import bands, rows
-from skytree.survey.tile.bands import Columns, Targets
+from skytree.survey.tile.bands import Columns
 from skytree.survey.tile.positions import PositionIndex
 
 # In PSF widths. Closer than this, a fit could not tell a position's light from a source's.
@@ -110,9 +112,7 @@ def _among(detected: Targets, points: np.ndarray, reach: float) -> tuple[Targets
     places[slots[matched]] = points[matched]
     x, y = points[slots < 0].T
     slots[slots < 0] = len(detected) + np.arange(len(x))
-    moved = Targets(places[:, 0], places[:, 1], detected.shapes, detected.parents)
-    shapes = np.full((len(x), detected.shapes.shape[1]), np.nan)
-    return moved.followed_by(Targets(x, y, shapes, np.full(len(x), -1))), slots
+    return replace(detected, x=places[:, 0], y=places[:, 1]).with_points(x, y), slots
 
 
 def _limits(columns: Columns, zeropoint: float | None) -> Iterator[tuple[str, np.ndarray]]:

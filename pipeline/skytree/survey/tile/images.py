@@ -10,8 +10,7 @@ from functools import partial
 import numpy as np
 
 from skytree import science
-from skytree.config.schema import SUM
-from skytree.core.pixels import PixelSource
+from skytree.core.pixels import Pixels, PixelSource
 from skytree.io.plausible import check_gain, fwhm_in_pixels
 from skytree.io.psf import read_psf
 from skytree.io.source import open_tile
@@ -20,40 +19,49 @@ from skytree.science.image.stack import Layer, Recipe, Stack
 from skytree.survey.job import Job
 
 
-def calibrate_band(job: Job, band: Tile) -> science.Calibration:
-    with open_tile(band, job.run_scratch) as source:
-        return _calibrate(job, band, source)
-
-
 def calibrate_layers(job: Job) -> list[science.Calibration]:
-    """The calibrations of the bands that are summed for detection; none if there is no sum."""
-    summed = job.config.detection.band == SUM and job.tile.other_bands
-    return [calibrate_band(job, band) for band in job.tile.bands] if summed else []
+    """Each band's calibration, if the bands are to be summed or measured again; else none."""
+    bands, layers = job.tile.bands if job.is_summed or job.remeasured_bands else (), []
+    for band in bands:
+        with open_tile(band, job.run_scratch) as source:
+            layers.append(_calibrate(job, band, source, source))
+    ratios = [_pixel_ratio(job.tile, band) for band in bands]
+    seen = list(zip(layers, ratios, strict=True))
+    widest = max((c.psf.fwhm / ratio for c, ratio in seen if c.summary["usable_pixels"]), default=0)
+    return [replace(layer, widest_fwhm=widest * ratio) for layer, ratio in seen]
 
 
 @contextmanager
 def open_detection(job: Job, layers: Sequence[science.Calibration]) -> Iterator[PixelSource]:
     """The image that sources are found on, given the result of `calibrate_layers`."""
     with ExitStack() as files:
-        bands = job.tile.bands if layers else [job.tile]
+        bands = job.tile.bands if job.is_summed else [job.tile]
         sources = [files.enter_context(open_tile(band, job.run_scratch)) for band in bands]
-        yield Stack(_recipe(job.tile, layers), sources) if layers else sources[0]
+        yield Stack(_recipe(job.tile, layers), sources) if job.is_summed else sources[0]
 
 
 def calibrate_detection(
-    job: Job, source: PixelSource, layers: Sequence[science.Calibration]
+    job: Job,
+    source: PixelSource,
+    layers: Sequence[science.Calibration],
+    uploaded: Pixels | None = None,
 ) -> science.Calibration:
-    """Calibrate what `open_detection` gave. A sum has a gain and a PSF of its own."""
-    if not layers:
-        return _calibrate(job, job.tile, source)
+    """Calibrate what `open_detection` gave. A sum has a gain and a PSF of its own.
+
+    uploaded: all its pixels, if they have been read already.
+    """
+    if not job.is_summed:
+        return layers[0] if layers else _calibrate(job, job.tile, source, uploaded or source)
     recipe, psf = _recipe(job.tile, layers), job.config.psf
-    return science.calibrate(
-        source,
+    calibration = science.calibrate(
+        uploaded or source,
+        method=job.config.method,
         gain=recipe.gain,
         false_per_megapixel=job.config.detection.false_per_megapixel,
         fwhm=recipe.fwhm if psf.fwhm or psf.image else None,
         device=job.device,
     )
+    return replace(calibration, widest_fwhm=layers[0].widest_fwhm)
 
 
 def carry_points(
@@ -65,10 +73,11 @@ def carry_points(
     return band.wcs.to_pixels(*origin.wcs.to_icrs(x, y))
 
 
-def _calibrate(job: Job, band: Tile, source: PixelSource) -> science.Calibration:
-    fwhm, doubts = job.config.psf.fwhm, check_gain(band, source)
+def _calibrate(job: Job, band: Tile, file: PixelSource, source: PixelSource) -> science.Calibration:
+    fwhm, doubts = job.config.psf.fwhm, check_gain(band, file)
     calibration = science.calibrate(
         source,
+        method=job.config.method,
         gain=band.gain,
         saturation=band.saturation,
         false_per_megapixel=job.config.detection.false_per_megapixel,
@@ -82,9 +91,13 @@ def _calibrate(job: Job, band: Tile, source: PixelSource) -> science.Calibration
 def _recipe(first: Tile, calibrations: Sequence[science.Calibration]) -> Recipe:
     layers = [Layer(calibrations[0], None, 1.0, 1.0)]
     for band, calibration in zip(first.other_bands, calibrations[1:], strict=True):
-        ratio = first.wcs.pixel_scale / band.wcs.pixel_scale if first.wcs and band.wcs else 1.0
-        scale = None
+        ratio, scale = _pixel_ratio(first, band), None
         if first.zeropoint is not None and band.zeropoint is not None:
             scale = 10 ** (0.4 * (first.zeropoint - band.zeropoint))
         layers.append(Layer(calibration, partial(carry_points, first, band), ratio, scale))
     return Recipe(layers)
+
+
+def _pixel_ratio(first: Tile, band: Tile) -> float:
+    """The side of the first band's pixels in another's."""
+    return first.wcs.pixel_scale / band.wcs.pixel_scale if first.wcs and band.wcs else 1.0

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from skytree import science
-from skytree.core.pixels import PixelSource, Window
+from skytree.core.pixels import Pixels, PixelSource, Window
 from skytree.io.source import tile_notes
 from skytree.io.tables.rows import write_rows
 from skytree.io.write.ldac import write_ldac
@@ -41,13 +41,16 @@ def process_whole(job: Job) -> Finished:
     job.scratch.mkdir(exist_ok=True)
     with effort.timing("calibrate"):
         layers = images.calibrate_layers(job)
-    with effort.timing("read"), images.open_detection(job, layers) as source:
-        pixels = source.read(whole)
-    calibration = _calibrate(job, pixels, layers, effort)
-    pieces = chunks.extract(job, pixels, whole, calibration, effort)
+    with images.open_detection(job, layers) as source:
+        with effort.timing("read"):
+            pixels = science.upload(source.read(whole), job.config.method, job.device)
+        calibration = _calibrate(job, source, layers, effort, pixels)
+    pieces = [
+        p for core in job.cores for p in chunks.extract(job, pixels, core, calibration, effort)
+    ]
     del pixels
-    sources, known = _classify(pieces, calibration, effort), layers or [calibration]
-    bands = [remeasure_band(job, index, known, sources) for index in job.remeasured_bands]
+    sources = _classify(pieces, calibration, effort)
+    bands = [remeasure_band(job, i, layers[i], sources, pieces) for i in job.remeasured_bands]
     return _finish(job, calibration, layers, pieces, sources, bands, effort)
 
 
@@ -71,8 +74,8 @@ def extract(job: Job, core: Window) -> None:
 
 def remeasure(job: Job, index: int) -> None:
     calibration, pieces, effort = _extracted(job)
-    sources, known = _classify(pieces, calibration, effort), _get(job, LAYERS) or [calibration]
-    _put(job, f"band{index}", remeasure_band(job, index, known, sources))
+    sources, layer = _classify(pieces, calibration, effort), _get(job, LAYERS)[index]
+    _put(job, f"band{index}", remeasure_band(job, index, layer, sources, pieces))
 
 
 def finish(job: Job) -> Finished:
@@ -93,11 +96,15 @@ def _extracted(job: Job) -> tuple[science.Calibration, list[chunks.Chunk], Effor
 
 
 def _calibrate(
-    job: Job, source: PixelSource, layers: Sequence[science.Calibration], effort: Effort
+    job: Job,
+    source: PixelSource,
+    layers: Sequence[science.Calibration],
+    effort: Effort,
+    uploaded: Pixels | None = None,
 ) -> science.Calibration:
     tile = job.tile
     with effort.timing("calibrate"):
-        calibration = images.calibrate_detection(job, source, layers)
+        calibration = images.calibrate_detection(job, source, layers, uploaded)
     effort.notes.extend(
         (*tile_notes(tile, job.run_scratch), *rows.why_null(tile), *calibration.notes)
     )

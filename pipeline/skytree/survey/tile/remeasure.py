@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from skytree import science
 from skytree.io.source import tile_notes
 from skytree.survey.job import Effort, Job
-from skytree.survey.tile import bands, forced, images, rows
+from skytree.survey.tile import bands, forced, rows
 from skytree.survey.tile.bands import Columns
+from skytree.survey.tile.chunks import Chunk
 
 
 @dataclass(frozen=True)
@@ -28,19 +27,18 @@ class Remeasured:
 def remeasure_band(
     job: Job,
     index: int,
-    known: Sequence[science.Calibration],
-    sources: Mapping[str, np.ndarray],
+    calibration: science.Calibration,
+    sources: Columns,
+    pieces: Sequence[Chunk],
 ) -> Remeasured:
-    """Measure the band with this index. `known` has the calibrations of the first few bands."""
+    """Measure the band with this index."""
     band, effort = job.tile.bands[index], Effort()
-    with effort.timing("calibrate"):
-        calibration = known[index] if index < len(known) else images.calibrate_band(job, band)
     if index:
         notes = *tile_notes(band, job.run_scratch), *rows.why_null(band), *calibration.notes
         effort.notes.extend(f"band {band.band}: {note}" for note in notes)
-    elif len(known) > 1:  # the tile's own notes are then those of the sum
+    elif job.is_summed:  # the tile's own notes are then those of the sum
         effort.notes.extend(f"band {band.band}: {note}" for note in calibration.notes)
-    detected = bands.targets_in(band, job.tile, sources)
+    detected = bands.targets_in(job, band, sources, pieces)
     columns, summary, forced_rows = {}, {}, None
     if band.band:
         with effort.timing("bands"):

@@ -11,6 +11,7 @@ from skytree.science.fit.family.hosts import Hosts
 from skytree.science.fit.family.knots import RIVALLED, is_large
 from skytree.science.fit.scene import Scene
 from skytree.science.image.mesh import halve, running_median
+from skytree.science.image.transfer import HOST
 
 HALVINGS = 2  # then a median over 20 pixels, which stars and knots do not survive
 FAINTEST, NUCLEUS = 0.5, 10.0  # levels of a galaxy's edge and centre, in units of the noise
@@ -33,8 +34,8 @@ def gather_arms(
         return
     binned, cell = (scene.canvas.image, scene.canvas.weight), 2**HALVINGS
     for _ in range(HALVINGS):
-        binned = halve(*binned)
-    smooth = running_median(*binned)
+        binned = halve(*binned, HOST)
+    smooth = running_median(*binned, HOST)
     tree = maxtree_gpu.max_tree(smooth, connectivity=8, floor=FAINTEST, device=device)
     branches = tree.branches(min_peak=NUCLEUS, min_contrast=0.0, fractions=())
     summits = np.flatnonzero(branches.peak > OWN_SUMMIT * branches.saddle)

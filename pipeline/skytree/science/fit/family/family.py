@@ -14,8 +14,8 @@ from skytree.science.fit.family.hosts import find_hosts
 from skytree.science.fit.family.knots import MAX_KNOT_SHARE, ZONES, Field, are_knots, is_large
 from skytree.science.fit.family.spikes import in_halo, on_spike
 from skytree.science.fit.model import EXTENDED, FLUX, LOG_RADIUS, core_radii
+from skytree.science.fit.saturation import RIM
 from skytree.science.fit.scene import Scene
-from skytree.science.image.saturation import RIM
 
 STARLIKE = 0.25  # a model this small, in PSF widths, is a star with the PSF a little off
 CONCENTRIC = 0.35  # centres within this share of the smaller radius are one object's

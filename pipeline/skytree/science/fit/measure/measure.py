@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from skytree.catalog.flags import Flag
+from skytree.core.exposure import BLANK, COSMIC, SATURATED
 from skytree.science.calibration import Calibration
+from skytree.science.fit.frame import Frame
 from skytree.science.fit.measure.photometry import FITTED, SUMMED, sum_up, weigh
 from skytree.science.fit.measure.stamps import segment
 from skytree.science.fit.model import (
@@ -22,8 +24,8 @@ from skytree.science.fit.model import (
     Y,
     core_radii,
 )
+from skytree.science.fit.optics import optics_of
 from skytree.science.fit.solver import new_problem
-from skytree.science.image.frame import BLANK, COSMIC, SATURATED, Frame
 
 Columns = dict[str, np.ndarray]
 
@@ -45,7 +47,7 @@ def measure(
 
     Sums are taken above `skies`, or else above the sky that is fitted with each source.
     """
-    canvas, optics, count = frame.canvas, calibration.psf.optics, len(models)
+    canvas, optics, count = frame.canvas, optics_of(calibration.psf), len(models)
     fitted, summed = np.zeros(count, FITTED), np.zeros(count, SUMMED)
     order = np.argsort(models[:, Y], stable=True)  # down the image, for the cache's sake
     weigh(canvas, models, states, order, optics, new_problem(), fitted)

@@ -6,10 +6,13 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from skytree.core.exposure import SATURATED
 from skytree.core.pixels import PixelSource
 from skytree.science.image.background import Background
-from skytree.science.image.frame import MAX_HOLE, PATCH_AREA, PATCH_EDGE, SATURATED
 
+MAX_HOLE = 128  # the widest core, in pixels
+PATCH_EDGE = 0.2  # a patched core reaches down to this share of its peak
+PATCH_AREA = 5.0  # and covers this many squares of the sharpest width; a star covers about two
 # Another saturated star on the same trail has wings of its own, and so a deep saddle.
 OWN_CONTRAST, OWN_PEAK = 0.7, 0.1
 RIM = 2.2  # in core radii: within this and a PSF width, light is the saturated star's

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 import maxtree_gpu
-from skytree.science.detect.significance import View
+from skytree.science.detect.significance import Pyramid, Scale
+from skytree.science.fit.search import significance as filtered
 
 FLOOR = 2.0  # sigmas; the tree below it is noise, and leaving it out makes the rest cheap
 MIN_CONTRAST = 1.5  # sigmas above the saddle; the fit has the last word on such a doubtful peak
@@ -40,17 +41,18 @@ def branches_of(
     return tree.branches(min_peak=min_peak, min_contrast=0.0, fractions=(0.5,))
 
 
-def find_peaks(view: View, index: int, look: int) -> np.ndarray:
-    """The significant branches of one view, as `PEAK` records in unbinned pixels."""
-    binning, threshold = view.scale.binning, view.scale.threshold
+def find_peaks(pyramid: Pyramid, scale: Scale, index: int, look: int, device: Any) -> np.ndarray:
+    """The significant branches at one scale, as `PEAK` records in unbinned pixels."""
+    binning, threshold = scale.binning, scale.threshold
     # What later looks find at the finest scale is small, so its tree can do without low levels.
     floor = max(FLOOR, threshold - 1) if look and not index else min(FLOOR, threshold - 0.5)
-    branches = branches_of(view.significance, floor, threshold, view.device)
-    row, column = np.divmod(branches.peak_pixel, view.significance.shape[1])
+    significance = filtered(pyramid, scale, device)
+    branches = branches_of(significance, floor, threshold, device)
+    row, column = np.divmod(branches.peak_pixel, significance.shape[1])
     peaks = np.empty(len(branches), PEAK)
     peaks["column"], peaks["row"] = column * binning, row * binning
     peaks["x"], peaks["y"] = (column + 0.5) * binning - 0.5, (row + 0.5) * binning - 0.5
-    peaks["scale"], peaks["filter_fwhm"] = index, view.scale.fwhm
+    peaks["scale"], peaks["filter_fwhm"] = index, scale.fwhm
     peaks["peak"], peaks["contrast"] = branches.peak, branches.contrast
     peaks["branch_area"] = branches.area * binning**2
     resolved = branches.peak / 2 > branches.saddle

@@ -1,0 +1,35 @@
+"""A tile summed up in cells of 32×32 pixels, from which its sky and noise are judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from maxtree_gpu.backend import Array, Backend
+from maxtree_gpu.kernels import Kernels, fill_records
+from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.science.image.transfer import or_empty, to_device
+
+KERNELS = Kernels(__file__)
+CELL = 32
+STRIP_PIXELS = 1 << 23  # read at a time
+
+
+def summarise(
+    source: PixelSource, backend: Backend, mask_of: Callable[[Pixels, Window], Array] | None = None
+) -> np.ndarray:
+    """A `Cell` of cells.cpp for each cell. Pixels that `mask_of` calls blank are left out."""
+    width, parts = source.shape[1], []
+    for strip in Window.whole(source.shape).split(
+        CELL * max(STRIP_PIXELS // (CELL * width), 1), width
+    ):
+        pixels = to_device(source.read(strip), backend)
+        weight = or_empty(pixels.weight, np.float32, backend)
+        mask = or_empty(mask_of and mask_of(pixels, strip), np.uint8, backend)
+        rows, columns = (-(-side // CELL) for side in strip.shape)
+        given = pixels.data, weight, mask
+        parts.append(
+            fill_records(backend, KERNELS.summarise, rows * columns, (rows, columns), *given)
+        )
+    return np.concatenate(parts)

@@ -1,0 +1,182 @@
+// Each source's curve of growth in elliptical rings, and the radii and fluxes that it gives.
+
+#include "stamp.h"
+
+// Ring k ends at reach * ((k + 1) / RINGS)^2, so that a bright star's core is resolved too.
+constexpr int RINGS = 24;
+
+// Some rows of one target. A large one is cut into many, so that no team has much to do.
+RECORD Band {
+    int target, top, bottom;
+};
+
+RECORD Ring {
+    float light, usable, area;  // the sum of its usable pixels, their number, and that of all
+};
+
+KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<const int> labels,
+               Span<const Target> targets, Span<const Band> bands, Plane<Ring> sums,
+               Span<float> variances) {
+    for_each_item(bands.size, [&](int i) {
+        const Band band = bands[i];
+        const Stamp stamp = {image, weight, labels, targets[band.target]};
+        const Covariance outline = ellipse_of(stamp.target, stamp.target.reach);
+        const Covariance inverse = outline.inverse();
+        Floats light[RINGS] = {}, usable[RINGS] = {}, area[RINGS] = {}, variance = {};
+        for (int y = band.top; y < band.bottom; ++y) {
+            const float dy = y - stamp.target.y,
+                        middle = stamp.target.x + dy * outline.xy / outline.yy;
+            const float half = square_root(maximum(1 - square(dy) / outline.yy, 0.0f) / inverse.xx);
+            for (int x = -round_down(half - middle); x <= middle + half; x += LANES) {
+                const Floats q = inverse.form(lane_offsets() + (x - stamp.target.x), dy);
+                const Ints ring =
+                    convert<Ints>(square_root(square_root(absolute(q))) * float(RINGS));
+                const Floats w = where(ring < RINGS, stamp.own_weight(y, x), 0.0f);
+                const Floats counted = where(w > 0.0f, filled(1), 0.0f);
+                const Floats value = counted * load(image, y, x);
+                variance += counted / maximum(w, 1e-9f);
+                for_each_lane(ring < RINGS, [&](int lane) {
+                    const int k = in_lane(ring, lane);
+                    add_to_lane(light[k], lane, in_lane(value, lane));
+                    add_to_lane(usable[k], lane, in_lane(counted, lane));
+                    add_to_lane(area[k], lane, 1.0f);
+                });
+            }
+        }
+        for (int k = 0; k < RINGS; ++k) sums[i][k] = {sum(light[k]), sum(usable[k]), sum(area[k])};
+        variances[i] = sum(variance);
+    });
+}
+
+// The bands of one target, from `first` up to `end`; and the most that its sky may be.
+RECORD Bands {
+    int first, end;
+    float most_sky;
+};
+
+// `variance` is a pixel's. A sum's `area` is that of unmasked pixels with the same variance.
+RECORD Growth {
+    float sky, sky_variance, variance;
+    float kron_radius, kron, kron_area;
+    float petro_radius, petro, petro_area;
+    float outer, outer_area;  // out to the rings of the sky
+    float r50, r90;
+};
+
+// A running sum over the rings, against the radius of the circle that has their area.
+struct Curve {
+    float radius[RINGS + 1], light[RINGS + 1], area[RINGS + 1];
+
+    // The usable pixels of a ring stand for all of it.
+    DEVICE Curve(const Ring* rings, float sky) {
+        float pixels = radius[0] = light[0] = area[0] = 0;
+        for (int k = 0; k < RINGS; ++k) {
+            const Ring ring = rings[k];
+            const float scale = ring.usable > 0 ? ring.area / ring.usable : 0;
+            radius[k + 1] = square_root((pixels += ring.area) / 3.14159265f);
+            light[k + 1] = light[k] + scale * (ring.light - sky * ring.usable);
+            area[k + 1] = area[k] + scale * ring.area;
+        }
+    }
+
+    DEVICE float within(const float* values, float r) const {
+        int k = 1;
+        while (k < RINGS && radius[k] < r) ++k;
+        const float span = radius[k] - radius[k - 1];
+        const float share = span > 0 ? clip((r - radius[k - 1]) / span, 0.0f, 1.0f) : 1;
+        return values[k - 1] + share * (values[k] - values[k - 1]);
+    }
+
+    DEVICE float radius_holding(float flux) const {
+        for (int k = 1; k <= RINGS && flux > 0; ++k) {
+            if (light[k] < flux) continue;
+            return radius[k] -
+                   (radius[k] - radius[k - 1]) * (light[k] - flux) / (light[k] - light[k - 1]);
+        }
+        return not_a_number();
+    }
+
+    // The light's mean radius (Kron 1980).
+    DEVICE float first_moment(float search) const {
+        float integral = 0;
+        for (int k = 1; k <= RINGS && radius[k - 1] < search; ++k) {
+            const float end = minimum(radius[k], search);
+            integral += (end - radius[k - 1]) *
+                        (light[k - 1] + (end < radius[k] ? within(light, end) : light[k])) / 2;
+        }
+        const float total = within(light, search);
+        return total > 0 ? search - integral / total : 0;
+    }
+
+    // Where a ring is a fifth as bright as all within it (Blanton et al. 2001).
+    DEVICE float petrosian_radius(float least, float most) const {
+        constexpr float RATIO = 0.2f, STEP = 1.15f;
+        float before = 0;
+        for (float r = least; r < most; r *= STEP) {
+            const float inside = within(light, r);
+            const float ring =
+                (within(light, 1.25f * r) - within(light, 0.8f * r)) / (1.25f * 1.25f - 0.64f);
+            const float ratio = inside > 0 ? ring / inside : 0;
+            if (ratio < RATIO) {
+                return before > 0 ? r - (r - r / STEP) * (RATIO - ratio) / (before - ratio) : r;
+            }
+            before = ratio;
+        }
+        return most;
+    }
+};
+
+constexpr int SKY_RINGS = 3;  // the outermost, which are the last quarter of the reach
+constexpr float SKY_SIGMAS = 2.0f;
+// The Kron moment is taken within this share of the reach. The ellipse holds so much of a galaxy.
+constexpr float KRON_FACTOR = 2.5f, KRON_SEARCH = 0.57f, KRON_SHARE = 0.92f;
+
+// The level of the outer rings, of which less is kept if it may be noise.
+DEVICE void find_sky(const Ring* rings, float most, Growth& result) {
+    float light = 0, pixels = 0;
+    for (int k = RINGS - SKY_RINGS; k < RINGS; ++k) {
+        light += rings[k].light;
+        pixels += rings[k].usable;
+    }
+    if (pixels == 0) return;
+    const float level = light / pixels, doubt = result.variance / pixels;
+    const float trust = square(level) / (square(level) + square(SKY_SIGMAS) * doubt);
+    result.sky = minimum(trust * level, most);
+    result.sky_variance = maximum(trust, 0.5f) * doubt;
+}
+
+// `least_radius` bounds the Kron ellipse from below.
+KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<const Bands> curves,
+                   float least_radius, Span<Growth> results) {
+    for_each_point(results.size, [&](int i) {
+        Ring rings[RINGS] = {};
+        float variance = 0, usable = 0;
+        for (int band = curves[i].first; band < curves[i].end; ++band) {
+            variance += variances[band];
+            for (int k = 0; k < RINGS; ++k) {
+                const Ring part = sums[band][k];
+                rings[k] = {rings[k].light + part.light, rings[k].usable + part.usable,
+                            rings[k].area + part.area};
+                usable += part.usable;
+            }
+        }
+        Growth result = {};
+        result.variance = usable > 0 ? variance / usable : not_a_number();
+        find_sky(rings, curves[i].most_sky, result);
+
+        const Curve curve(rings, result.sky);
+        const float last = curve.radius[RINGS - SKY_RINGS], least = minimum(least_radius, last);
+        const float moment = curve.first_moment(KRON_SEARCH * curve.radius[RINGS]);
+        result.kron_radius = clip(KRON_FACTOR * moment, least, last);
+        result.kron = curve.within(curve.light, result.kron_radius);
+        result.kron_area = curve.within(curve.area, result.kron_radius);
+        result.petro_radius = curve.petrosian_radius(least / 2, curve.radius[RINGS] / 2);
+        result.petro = curve.within(curve.light, 2 * result.petro_radius);
+        result.petro_area = curve.within(curve.area, 2 * result.petro_radius);
+        result.outer = curve.light[RINGS - SKY_RINGS];
+        result.outer_area = curve.area[RINGS - SKY_RINGS];
+        result.r50 = curve.radius_holding(0.5f * result.kron / KRON_SHARE);
+        result.r90 = curve.radius_holding(0.9f * result.kron / KRON_SHARE);
+        results[i] = result;
+    });
+}

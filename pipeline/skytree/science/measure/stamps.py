@@ -1,0 +1,52 @@
+"""What every measurement is given: the pixels, whose they are, and where and how far to look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from maxtree_gpu.backend import Array
+from maxtree_gpu.kernels import Kernels, to_records
+from skytree.core.exposure import Exposure
+from skytree.science.psf.profile import Psf
+
+TARGET_FIELDS = ("x", "y", "e1", "e2", "reach", "sky", "first", "last", "scale")
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """An exposure, its labels, and the fields of a `Target` of stamp.h for each source."""
+
+    exposure: Exposure
+    labels: Array
+    psf: Psf
+    x: np.ndarray
+    y: np.ndarray
+    e1: np.ndarray
+    e2: np.ndarray
+    reach: np.ndarray
+    sky: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    scale: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @property
+    def in_tile(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.x + self.exposure.window.x0, self.y + self.exposure.window.y0
+
+    def only(self, chosen: np.ndarray) -> Stamps:
+        return replace(self, **{name: getattr(self, name)[chosen] for name in TARGET_FIELDS})
+
+    def table(self, kernels: Kernels, record: str, **columns: Any) -> Array:
+        """These columns as records on the exposure's device."""
+        return to_records(self.exposure.backend, kernels.records[record], **columns)
+
+    def arguments(self, kernels: Kernels) -> tuple[Array, ...]:
+        """The first four of every kernel that measures."""
+        targets = self.table(kernels, "Target", **{n: getattr(self, n) for n in TARGET_FIELDS})
+        return self.exposure.image, self.exposure.weight, self.labels, targets

@@ -1,0 +1,54 @@
+"""The columns that a source's branches give by themselves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skytree.catalog.flags import Flag
+from skytree.core.exposure import Exposure
+from skytree.science.calibration import Calibration
+from skytree.science.objects.forest import Forest
+from skytree.science.objects.segments import SCALE_BITS
+from skytree.science.shapes import PIXEL_VARIANCE, ellipticities
+
+DIFFUSE_SCALE = 2
+MOST_ELLIPTICITY = 1.4
+
+
+def describe_branches(
+    forest: Forest, exposure: Exposure, calibration: Calibration
+) -> dict[str, np.ndarray]:
+    """Of each source's finest branch. Its peak's place in the tile is the source's `key`."""
+    branches, finest, window = forest.branches, forest.finest, exposure.window
+    x, y, scale = (
+        branches.x[finest] + window.x0,
+        branches.y[finest] + window.y0,
+        branches.scale[finest],
+    )
+    pixel = y.astype(np.int64) * calibration.shape[1] + x.astype(np.int64)
+    width = np.array([tree.scale.fwhm for tree in forest.trees])[scale]
+    seen = 4 / np.pi * branches.half_area[finest]
+    best = forest.height.argmax(axis=0)
+    level = forest.snr / np.maximum(forest.gains[best, forest.at(best)], 1)
+    return {
+        "key": 1 + (pixel << SCALE_BITS | scale),
+        "peak_x": x.astype(np.int64),
+        "peak_y": y.astype(np.int64),
+        "flags": np.int32(Flag.DIFFUSE) * (scale >= DIFFUSE_SCALE),
+        # Through its own filter, a Gaussian's photons count as 4/3 of the flat level that it gives.
+        "snr": forest.snr / np.sqrt(1 + 4 / 3 * level * exposure.inverse_gain),
+        "filter_fwhm": width,
+        "peak": branches.peak[finest],
+        "contrast": (branches.peak - branches.saddle)[finest],
+        "branch_area": branches.area[finest],
+        "branch_ellipticity": _ellipticities(forest)[finest],
+        "fwhm": np.sqrt(np.maximum(seen - width**2, 1)),
+        "area_ratio": seen / (calibration.psf.fwhm_at(x, y) ** 2 + width**2),
+    }
+
+
+def _ellipticities(forest: Forest) -> np.ndarray:
+    moments = np.concatenate([tree.branches.covariance for tree in forest.trees])
+    xx, yy = moments[:, 1, 1] + PIXEL_VARIANCE, moments[:, 0, 0] + PIXEL_VARIANCE
+    _, e1, e2 = ellipticities(xx, moments[:, 0, 1], yy)
+    return np.minimum(np.hypot(e1, e2), MOST_ELLIPTICITY)
