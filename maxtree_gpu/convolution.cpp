@@ -26,13 +26,7 @@ DEVICE Floats multiply(float tap, Floats values) {
 // last add. Along y it has two rows, which share what they load. Mirrored in convolution.py.
 constexpr int VECTORS = 4, COLUMNS = VECTORS * LANES;
 
-// Start loading a later patch, which a CPU would do too late.
-DEVICE void look_ahead([[maybe_unused]] const float* patch) {
-#ifndef __CUDACC_RTC__
-    constexpr int AHEAD = 1024;
-    __builtin_prefetch(patch + AHEAD), __builtin_prefetch(patch + AHEAD + COLUMNS / 2);
-#endif
-}
+constexpr int AHEAD = 1024;  // pixels to the patch that is prefetched
 
 // `read(i, k)` is the i-th vector, k pixels along the axis.
 template <int COUNT, class Read, class Write>
@@ -56,7 +50,7 @@ DEVICE void filter_along(Plane<const float> source, int top, int width, Span<con
     const int64 reach = taps.size - 1, stride = int64(DY) * source.width + DX;
 
     const auto filter_inside = [&](int y, int x) {
-        if (DX) look_ahead(source[top + y] + x);
+        for (int k = 0; k < 2 * DX; ++k) prefetch(source[top + y] + x + AHEAD + k * COLUMNS / 2);
         const auto read = [&](int i, int k) {
             const float* vector = source[top + y + i / VECTORS] + x + i % VECTORS * LANES;
             return load_lanes<Floats>(vector + k * stride, 0, LANES);

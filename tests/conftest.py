@@ -29,3 +29,8 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return fail_if_skipped((yield), collector.config)
+
+
+@pytest.fixture(scope="session", params=["model", "tree"])
+def method(request):
+    return request.param

@@ -85,15 +85,15 @@ def calibrate(image, **options):
 class Observation:
     """All that the science makes of an image, in one chunk or in chunks of a given side."""
 
-    def __init__(self, image, *, apertures=(), chunk=None, **options):
+    def __init__(self, image, *, apertures=(), chunk=None, device="cpu", **options):
         pixels = image if isinstance(image, Pixels) else as_pixels(image)
-        self.calibration = calibration = calibrate(pixels, **options)
+        self.calibration = calibration = calibrate(pixels, device=device, **options)
         self.segmentation, parts = np.zeros(pixels.shape, np.int64), []
         side = chunk or max(pixels.shape)
         for core in Window.whole(pixels.shape).split(side, side):
             window = calibration.window_around(core)
             extraction = science.extract(
-                pixels.read(window), window, core, calibration, apertures=apertures, device="cpu"
+                pixels.read(window), window, core, calibration, apertures=apertures, device=device
             )
             self.segmentation[core.slices] = extraction.segmentation
             parts.append(Table(extraction.columns))

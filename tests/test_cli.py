@@ -116,7 +116,7 @@ def test_the_doctor_finds_out_a_card_that_computes_wrongly(capsys, monkeypatch):
         cuda.backend()  # whose own check the card must pass first
         monkeypatch.setattr(convolution, "_filter", too_bright)
         assert main(["doctor"]) == 1
-    assert "a catalog against the CPU: DIFFERENT" in capsys.readouterr().out
+    assert "a catalog of method model against the CPU: DIFFERENT" in capsys.readouterr().out
 
 
 def test_the_doctor_names_the_devices(capsys):
@@ -131,4 +131,4 @@ def test_the_doctor_tries_the_card_that_cupy_finds(capsys, monkeypatch):
         status = main(["doctor"])
     said = capsys.readouterr().out
     assert status == 0, said
-    assert f"GPU 0: {fake_cupy.CARD}" in said and "a catalog against the CPU: same" in said
+    assert f"GPU 0: {fake_cupy.CARD}" in said and "method tree against the CPU: same" in said

@@ -14,8 +14,10 @@ constexpr int LANES = 8;
 
 #if defined(__CUDA_ARCH__) || defined(__clang__)
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 
 #ifdef __CUDACC_RTC__
@@ -57,9 +59,16 @@ DEVICE Floats pair_sums(Floats a, Floats b) {
 }
 
 template <class T>
+DEVICE T take_lanes(T value, Ints from) {
+    return __shfl_sync(team_bits(), value, threadIdx.x % 32 - lane_index() + from);
+}
+
+template <class T>
 DEVICE T gather(const T* row, Ints x) {
     return row[x];
 }
+
+DEVICE void prefetch(const void*) {}
 
 DEVICE bool any(Mask mask) { return __any_sync(team_bits(), mask); }
 DEVICE double square_root(double value) { return __dsqrt_rn(value); }
@@ -153,6 +162,22 @@ DEVICE unsigned mask_bits(Mask mask) {
 DEVICE Floats pair_sums(Floats a, Floats b) {
     return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14) +
            __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
+// Each lane takes the value of the lane that `from` names.
+template <class T>
+DEVICE T take_lanes(T values, Ints from) {
+#ifdef __AVX2__
+    return T(__builtin_ia32_permvarsi256(Ints(values), from));
+#else
+    return T{values[from[0]], values[from[1]], values[from[2]], values[from[3]],
+             values[from[4]], values[from[5]], values[from[6]], values[from[7]]};
+#endif
+}
+
+// Start loading what will soon be read, where a CPU could not foresee it. Any address will do.
+DEVICE void prefetch(const void* address) {
+    __builtin_prefetch(address);
 }
 
 template <class T>
@@ -258,7 +283,8 @@ DEVICE void store(Plane<T> plane, int y, int x, Lanes values) {
     store_lanes(plane[y], x, plane.width, values);
 }
 
-DEVICE void add_to_lane(Floats& values, int lane, float value) {
+template <class T, class Number>
+DEVICE void add_to_lane(T& values, int lane, Number value) {
     set_lane(values, lane, in_lane(values, lane) + value);
 }
 

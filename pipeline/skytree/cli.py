@@ -200,7 +200,11 @@ def _add_inject_options(parser: argparse.ArgumentParser) -> None:
     add("--r50", type=float, default=0.0, metavar="PIXELS", help="add discs this large, not stars")
     add("--seed", type=int, default=0, metavar="N", help="of the places and noise (default: 0)")
     add("--out", metavar="DIR", help="for injection.csv (default: output.directory)")
-    add("--device", choices=("auto", "cpu", "cuda"), help="where trees are built (default: auto)")
+    add(
+        "--device",
+        choices=("auto", "cpu", "cuda"),
+        help="where pixels are worked on (default: auto)",
+    )
     _add_set(parser)
 
 
@@ -209,7 +213,7 @@ def _add_run_options(parser: argparse.ArgumentParser, default_out: str) -> None:
     parser.add_argument(
         "--device",
         choices=("auto", "cpu", "cuda"),
-        help="where trees are built (default: auto, a GPU for a long run)",
+        help="where pixels are worked on (default: auto, a GPU for a long run)",
     )
     parser.add_argument(
         "--workers", metavar="N", help="local workers (default: from the cores and the memory)"

@@ -213,7 +213,7 @@ inline bool holds(Span span, uintptr_t address, int bytes) {
     return address - span.start < span.bytes && address - span.start + bytes <= span.bytes;
 }
 
-inline void access(const void* cell, int bytes, bool is_load) {
+inline void access(const void* cell, int bytes, bool is_load, int alignment) {
     const auto address = uintptr_t(cell);
     if (address - uintptr_t(current->stack) < STACK_BYTES) return;
     const Span shared = {uintptr_t(shared_memory), uintptr_t(launch->shared_bytes)};
@@ -225,7 +225,7 @@ inline void access(const void* cell, int bytes, bool is_load) {
     }
     current->loads[memory] += is_load;
     launch->loads[memory] += is_load;
-    if (address & (bytes - 1)) fail(MISALIGNED);
+    if (address & (alignment - 1)) fail(MISALIGNED);
     if (++current->accesses > ACCESS_LIMIT) fail(ENDLESS_LOOP);
     if (turns_left-- == 0) yield();
 }
@@ -253,7 +253,7 @@ Outcome emulator_launch(Launch* request) {
 unsigned emulator_thread() { return current->thread; }
 unsigned emulator_block() { return current->block; }
 unsigned emulator_block_size() { return launch->threads; }
-void emulator_atomic(void* cell, int bytes) { access(cell, bytes, true); }
+void emulator_atomic(void* cell, int bytes) { access(cell, bytes, true, bytes); }
 
 // Post a value, and wait for those of the rest of the team.
 const unsigned long long* emulator_exchange(unsigned members, unsigned long long value) {
@@ -274,12 +274,16 @@ void emulator_barrier(int line) {
 }
 
 // The hooks that -fsanitize=thread calls before each access. Its own library is never linked.
-#define HOOKS(bytes)                                                   \
-    void __tsan_read##bytes(void* cell) { access(cell, bytes, true); } \
-    void __tsan_write##bytes(void* cell) { access(cell, bytes, false); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16) void __tsan_read_range(void* cell, long bytes) {
-    access(cell, bytes, true);
+#define HOOKS(bytes)                                                          \
+    void __tsan_read##bytes(void* cell) { access(cell, bytes, true, bytes); } \
+    void __tsan_write##bytes(void* cell) { access(cell, bytes, false, bytes); }
+HOOKS(1)
+HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+
+    // A whole record is copied a field at a time.
+    void __tsan_read_range(void* cell, long bytes) {
+    access(cell, bytes, true, 4);
 }
-void __tsan_write_range(void* cell, long bytes) { access(cell, bytes, false); }
+void __tsan_write_range(void* cell, long bytes) { access(cell, bytes, false, 4); }
 void __tsan_init() {}
 }

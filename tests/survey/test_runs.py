@@ -21,7 +21,7 @@ from skytree.config import CHECK_IMAGES, load_config
 from skytree.core.pixels import Pixels, Window
 from skytree.flags import Flag
 from skytree.science.image import background
-from skytree.survey import folder
+from skytree.survey import folder, job
 from skytree.survey.cluster import devices
 
 OVERLAP_DEC = 2.2, 30 * demo.ARCSEC_PER_PIXEL / 3600  # middle and half width of a shared strip
@@ -109,11 +109,9 @@ def test_fluxes_have_no_unit_and_no_magnitudes_where_tiles_do_not_say(inputs, tm
 
 
 @pytest.mark.parametrize("chunk_size", [4096, 130])
-def test_check_images_lie_on_the_tiles_sky_and_segments_name_rows(survey, tmp_path, chunk_size):
-    image = survey.with_name("tile1.fits")
-    rows = run(
-        image, tmp_path, output__check_images=list(CHECK_IMAGES), compute__chunk_size=chunk_size
-    ).catalog
+def test_check_images_lie_on_the_tiles_sky_and_name_rows(survey, tmp_path, chunk_size, method):
+    settings = {"output__check_images": list(CHECK_IMAGES), "compute__chunk_size": chunk_size}
+    rows = run(survey.with_name("tile1.fits"), tmp_path, method=method, **settings).catalog
     x, y = np.asarray(rows["x"]), np.asarray(rows["y"])
     images = {}
     for name in CHECK_IMAGES:
@@ -143,6 +141,28 @@ def test_chunks_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path):
         len(whole), len(chunked)
     )
     assert (np.hypot(chunked["x"] - 300, chunked["y"] - 300) < 4).sum() == 1
+
+
+def test_the_chunk_size_changes_no_row_of_the_tree_method(tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "CELL_SIDE", 300)
+    demo.observe(demo.random_sky((600, 600), seed=3)).writeto(image := tmp_path / "a.fits")
+    one, *others = (
+        run(
+            image, tmp_path / str(size), method="tree", compute__chunk_size=size, compute__workers=1
+        )
+        for size in (4096, 250, 64)
+    )
+    assert all(same_rows(one, other) for other in others)
+    rows = one.catalog[one.catalog["is_primary"]]
+    assert (np.hypot(rows["x"] - 300, rows["y"] - 300) < 4).sum() == 1, "where four cells meet"
+
+
+def test_both_methods_write_the_same_columns_and_a_fits_own_are_null(survey, undisturbed, tmp_path):
+    rows = run(survey, tmp_path, method="tree").catalog
+    assert rows.colnames == undisturbed.catalog.colnames
+    null = {name for name in rows.colnames if np.ma.getmaskarray(rows[name]).all()}
+    null -= {name for name in null if np.ma.getmaskarray(undisturbed.catalog[name]).all()}
+    assert null == {"sersic_radius", "sersic_index", "sersic_e1", "sersic_e2"}
 
 
 def test_a_chunk_too_large_for_the_device_is_quartered_and_noted(survey, tmp_path, monkeypatch):
@@ -191,22 +211,25 @@ def test_windows_shrink_after_running_out_of_memory_even_among_giants(
     assert "320 x 320" in run(tmp_path / "a.fits", tmp_path / "out").tiles["notes"][0]
 
 
-def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path):
+def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path, method):
     survey = demo.write_survey(tmp_path / "input", size=96, overlap=24)
     card = emulator.backend()
-    emulated = skytree.run(survey, {"output.report": False}, out=tmp_path / "gpu", device=card)
+    settings = {"method": method, "output.report": False}
+    emulated = skytree.run(survey, settings, out=tmp_path / "gpu", device=card)
     assert card.runtime.work and emulated.record["devices"][0].startswith("cuda")
     assert len(emulated.catalog) > 20
-    assert same_rows(emulated, run(survey, tmp_path / "cpu", compute__device="cpu"))
+    assert same_rows(emulated, run(survey, tmp_path / "cpu", method=method, compute__device="cpu"))
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_real_gpu_gives_the_cpus_catalog(survey, undisturbed, tmp_path, workers):
+def test_a_real_gpu_gives_the_cpus_catalog(survey, tmp_path, workers, method):
     if not cuda.available():
         pytest.skip("no GPU")
-    on_card = run(survey, tmp_path, compute__device="cuda", compute__workers=workers)
+    on_card = run(
+        survey, tmp_path / "a", method=method, compute__device="cuda", compute__workers=workers
+    )
     assert on_card.record["devices"][0].startswith("cuda")
-    assert same_rows(on_card, undisturbed)
+    assert same_rows(on_card, run(survey, tmp_path / "b", method=method, compute__device="cpu"))
 
 
 @pytest.mark.parametrize(("pixels", "device"), [(96**2, "cuda"), (96**2 + 1, "cpu")])
@@ -291,9 +314,9 @@ def test_a_tiles_name_neither_leaves_the_folder_nor_becomes_a_formula(survey, tm
     assert ",=" not in (out / "catalog.csv").read_text()
 
 
-def test_a_blank_tile_gives_an_empty_catalog_with_every_column(undisturbed, tmp_path):
+def test_a_blank_tile_gives_an_empty_catalog_with_every_column(undisturbed, tmp_path, method):
     fits.writeto(tmp_path / "flat.fits", np.ones((40, 50), "f4"))
-    finished = run(tmp_path / "flat.fits", tmp_path / "out")
+    finished = run(tmp_path / "flat.fits", tmp_path / "out", method=method)
     assert len(finished.catalog) == 0
     assert finished.catalog.colnames == undisturbed.catalog.colnames
 

@@ -12,6 +12,7 @@ import skytree
 from skytree import demo
 from skytree.config import CHECK_IMAGES
 from skytree.core.pixels import Window
+from skytree.science.detect.trees import Cuts
 from skytree.view import branches, charts
 
 
@@ -78,12 +79,12 @@ def test_each_branch_gets_the_verdict_that_its_heights_earn():
     significance[1] = [0, 30, 20, 20.5, 10, 15, 0, 3, 0, 9, 0, 0, 0, 0, 0, 8]
     rows = {"x": np.array([5.2, 1.1]), "y": np.ones(2), "class": np.array(["galaxy", "star"])}
     rows["is_primary"] = np.ones(2, bool)
-    found = branches.trace(significance, Window.whole((3, 16)), rows, threshold=5, fwhm=1.5)
+    found = branches.trace(significance, Window.whole((3, 16)), rows, Cuts(2, 5, 1.5), fwhm=1.5)
     assert [(b.x, b.saddle, b.joins, b.verdict) for b in found] == [
         (1, 2, None, "kept: star"),
         (3, 20, 0, branches.TOO_SHALLOW),
         (5, 10, 0, "kept: galaxy"),
-        (9, 2, None, branches.UNFITTED),
+        (9, 2, None, branches.NO_ROW),
         (15, 2, None, branches.OUTSIDE),
         (7, 2, None, branches.TOO_LOW),
     ]

@@ -25,7 +25,7 @@ SKY = (
 )
 
 FLUXES = {
-    "total": "All the light: the PSF's flux for a star; else a Sérsic fit's, plus what it misses",
+    "total": "All the light: flux_psf for a star; else a Sérsic fit's or the Kron flux, plus wings",
     "auto": "Flux in the Kron ellipse, corrected for the PSF's light outside it",
     "petro": "Flux in an ellipse of twice the Petrosian radius",
     "iso": "Flux in the segment",
@@ -36,7 +36,7 @@ FLUXES = {
 MEASURED = (
     Column("is_primary", "", "One real object, once: no knot, spike or second detection", "bool"),
     Column("flags", "", "Named bits", "i4"),
-    Column("x", "pix", "Centroid, windowed by the fitted profile; the first pixel's centre is 0"),
+    Column("x", "pix", "Centroid, windowed by the source's size; the first pixel's centre is 0"),
     Column("y", "pix", "Centroid, as x"),
     Column("xerr", "pix", "Error of x", "f4"),
     Column("yerr", "pix", "Error of y", "f4"),
@@ -47,7 +47,7 @@ MEASURED = (
     Column("a", "pix", "Standard deviation of the segment's light along its major axis", "f4"),
     Column("b", "pix", "The same along its minor axis", "f4"),
     Column("theta", "deg", "Angle of the major axis, anticlockwise from +x", "f4"),
-    Column("fwhm", "pix", "Width of the fitted profile at half its peak, PSF included", "f4"),
+    Column("fwhm", "pix", "Width of the source at half its peak, PSF included", "f4"),
     Column("r50", "pix", "Mean radius of the ellipse that holds half the light", "f4"),
     Column("r90", "pix", "Mean radius of the ellipse that holds nine tenths of it", "f4"),
     Column("kron_radius", "pix", "Mean radius of the ellipse of flux_auto", "f4"),
@@ -65,7 +65,7 @@ MEASURED = (
     Column("peak", "", "Level of the top of the source's branch, in sigma", "f4"),
     Column("contrast", "", "Height of the peak above the branch's saddle, in sigma", "f4"),
     Column("branch_area", "pix2", "Area of the branch at its saddle", "f4"),
-    Column("branch_ellipticity", "", "(a/b - b/a)/2 of the branch at its saddle, up to 1.4", "f4"),
+    Column("branch_ellipticity", "", "(a/b - b/a)/2 of the branch, up to 1.4", "f4"),
     Column("area_ratio", "", "Area of the branch at half its peak, over a local star's", "f4"),
 )
 

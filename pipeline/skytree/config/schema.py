@@ -219,7 +219,7 @@ class Config:
     method: str = key(
         "model",
         choice("model", "tree"),
-        "`model` fits every source; `tree` takes all from the trees and the pixels, and is faster.",
+        "For images: `model` fits every source; `tree` fits nothing, and is faster.",
     )
     bands: tuple[str, ...] = key((), list_of(BAND, 64), "The bands, which `$band` stands for.")
     cube: bool = key(False, BOOLEAN, "Find sources in three dimensions, in spectral cubes.")

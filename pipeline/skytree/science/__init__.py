@@ -12,6 +12,7 @@ import numpy as np
 from maxtree_gpu.backend import Backend, Device, resolve
 from skytree.core.pixels import Pixels, PixelSource, Window
 from skytree.science.calibration import Calibration, measure_tile
+from skytree.science.detect.trees import Cuts
 from skytree.science.extraction import Columns, Extraction
 from skytree.science.first_use import require_same_results
 from skytree.science.image.transfer import HOST, to_device
@@ -43,6 +44,9 @@ class Method(Protocol):
         backend: Backend,
     ) -> Extraction:
         """Find and measure the sources of `core`, given the pixels of the window around it."""
+
+    def cuts(self, threshold: float) -> Cuts:
+        """Those of the finest tree, for a picture of it."""
 
     def shapes_of(self, sources: Columns) -> np.ndarray:
         """The `shapes` with which classified sources become `Targets`."""

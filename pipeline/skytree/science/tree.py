@@ -19,7 +19,7 @@ from skytree.core.sources import Sources, by_family
 from skytree.science.calibration import Calibration, noise_pyramids
 from skytree.science.detect.noise import measure_scales
 from skytree.science.detect.significance import Pyramid, scales_for
-from skytree.science.detect.trees import FILTER_WIDTHS, build_trees
+from skytree.science.detect.trees import FILTER_WIDTHS, build_trees, cuts
 from skytree.science.extraction import Columns, Extraction, Runs
 from skytree.science.image.exposure import expose
 from skytree.science.measure.forced import photometer, shapes_of
@@ -29,7 +29,7 @@ from skytree.science.objects.forest import NONE, Forest, link
 from skytree.science.objects.parts import find_wholes
 from skytree.science.objects.segments import SCALE_BITS, paint, runs_of
 
-__all__ = ["ON_DEVICE", "calibrate", "extract", "photometer", "shapes_of"]
+__all__ = ["ON_DEVICE", "calibrate", "cuts", "extract", "photometer", "shapes_of"]
 
 ON_DEVICE = True
 STARLIKE = 0.3  # in spread

@@ -16,7 +16,7 @@ import maxtree_gpu
 from skytree.catalog.columns import Rows
 from skytree.catalog.outlines import COLOURS, NOT_PRIMARY, kinds
 from skytree.core.pixels import Window
-from skytree.science.fit.peaks import FLOOR, MIN_CONTRAST
+from skytree.science.detect.trees import Cuts
 from skytree.view import drawing
 from skytree.view.charts import ALERT, INK
 
@@ -24,15 +24,15 @@ Point = tuple[float, float]
 
 TOO_LOW = "dropped: below the threshold"
 TOO_SHALLOW = "dropped: too near its saddle"
-UNFITTED = "dropped by the fit"
+NO_ROW = "dropped: no row lies here"
 OUTSIDE = "peaks outside the picture"
-LATER = "found in a later iteration"
+LATER = "found in another tree"
 VERDICT_COLOURS = {
     **{f"kept: {kind}": colour for kind, colour in COLOURS.items() if kind != NOT_PRIMARY},
     f"kept, but {NOT_PRIMARY}": COLOURS[NOT_PRIMARY],
     TOO_LOW: "#9aa5b1",
     TOO_SHALLOW: ALERT,
-    UNFITTED: "#7a5cc8",
+    NO_ROW: "#7a5cc8",
     OUTSIDE: "#d9d2c0",
 }
 LOW_BRANCHES = 4  # of those below the threshold; more would only crowd the picture
@@ -55,16 +55,16 @@ class Branch:
 
 
 def trace(
-    significance: np.ndarray, window: Window, rows: Rows, threshold: float, fwhm: float
+    significance: np.ndarray, window: Window, rows: Rows, cuts: Cuts, fwhm: float
 ) -> list[Branch]:
     """The window's branches, highest first, each with the nearest of `rows` that it gave."""
-    tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=FLOOR, device="cpu")
+    tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=cuts.floor, device="cpu")
     found, nodes = tree.branches(), tree.nodes
     free = np.ones(len(rows["x"]), bool)
     owner: dict[int, int] = {}
     branches: list[Branch] = []
     highest = np.argsort(-found.peak, stable=True)
-    for i in highest[: (found.peak >= threshold).sum() + LOW_BRANCHES]:
+    for i in highest[: (found.peak >= cuts.peak).sum() + LOW_BRANCHES]:
         path = [int(tree.node_of_pixel.flat[found.peak_pixel[i]])]
         while path[-1] != found.node[i]:
             path.append(int(nodes.parent[path[-1]]))
@@ -72,13 +72,13 @@ def trace(
         y, x = np.add(divmod(found.peak_pixel[i], window.shape[1]), (window.y0, window.x0))
         gaps = np.where(free, np.hypot(rows["x"] - x, rows["y"] - y), np.inf)
         row = None
-        if found.peak[i] < threshold:
+        if found.peak[i] < cuts.peak:
             verdict = TOO_LOW
-        elif found.contrast[i] < MIN_CONTRAST and found.saddle[i] > FLOOR:
+        elif found.contrast[i] < cuts.contrast and found.saddle[i] > np.float32(cuts.floor):
             verdict = TOO_SHALLOW
         elif gaps.min(initial=np.inf) > fwhm:
             on_rim = x in (window.x0, window.x1 - 1) or y in (window.y0, window.y1 - 1)
-            verdict = OUTSIDE if on_rim else UNFITTED
+            verdict = OUTSIDE if on_rim else NO_ROW
         else:
             row = int(gaps.argmin())
             free[row], kind = False, kinds(rows)[row]
@@ -114,9 +114,9 @@ def mark_peaks(ax: Axes, branches: list[Branch], rows: Rows, window: Window) -> 
     return legend
 
 
-def draw_tree(ax: Axes, branches: list[Branch], threshold: float) -> None:
+def draw_tree(ax: Axes, branches: list[Branch], cuts: Cuts) -> None:
     """Each branch from its peak down to its saddle, as wide as a disc of its nodes' area."""
-    places = _places(branches)
+    places, threshold = _places(branches), cuts.peak
     for number, (branch, place) in enumerate(zip(branches, places, strict=True), start=1):
         colour = VERDICT_COLOURS[branch.verdict]
         # A node keeps its pixels from its own level down to its parent's.
@@ -129,7 +129,7 @@ def draw_tree(ax: Axes, branches: list[Branch], threshold: float) -> None:
             ax.plot(ends, [branch.saddle] * 2, color=colour, linewidth=1.5, zorder=0.9)
     ax.axhline(threshold, color=INK, linestyle="--", linewidth=0.8)
     _label(ax, "threshold", (1, threshold), (3, -3), xycoords=("axes fraction", "data"), color=INK)
-    ax.set_ylim(FLOOR, 1.6 * max([threshold, *(branch.levels[0] for branch in branches)]))
+    ax.set_ylim(cuts.floor, 1.6 * max([threshold, *(branch.levels[0] for branch in branches)]))
     ax.set(xticks=[], xlabel="width: the diameter of the island at each level", ylabel="level (σ)")
     drawing.log_scale(ax)
     drawing.tidy(ax)

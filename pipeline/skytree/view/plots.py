@@ -213,9 +213,10 @@ class Plots:
     def tree(self, source: Row, size: int = 41, *, figure: FigureBase | None = None) -> FigureBase:
         """The pixels around a source beside their max-tree, with the verdict on each branch.
 
-        Needs the `significance` check image. This is the first tree, before any subtraction.
+        Needs the `significance` check image. This is the finest tree, before any subtraction.
         """
-        from skytree.view import branches  # which loads the compiled science
+        from skytree import science  # here, since it is slow to load
+        from skytree.view import branches
 
         tile = self._images.name_of(source["tile"])
         shape = self._images.whole(tile).shape
@@ -226,13 +227,15 @@ class Plots:
         reach = math.ceil(about["fwhm"])
         near = Window(window.y0 - reach, window.y1 + reach, window.x0 - reach, window.x1 + reach)
         rows = self._rows_in(tile, near)
-        found = branches.trace(significance, window, rows, about["threshold"], about["fwhm"])
+        method = self._run.record["config"].get("method", "model")  # the first release had one
+        cuts = science.method_named(method).cuts(about["threshold"])
+        found = branches.trace(significance, window, rows, cuts, about["fwhm"])
         figure = figure or plt.figure(figsize=(10, 4.6), layout="constrained")
         left, right = figure.subplots(1, 2, width_ratios=(2, 3))
         drawing.draw_pixels(left, self._images.read(tile, window), window, self._levels(tile))
         left.set(title="The pixels", xlabel="x", ylabel="y", autoscale_on=False)
         legend = branches.mark_peaks(left, found, rows, window)
-        branches.draw_tree(right, found, about["threshold"])
+        branches.draw_tree(right, found, cuts)
         right.set_title("The tree of their significance")
         figure.legend(handles=legend, loc="outside lower center", ncols=3, frameon=False)
         return figure

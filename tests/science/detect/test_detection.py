@@ -19,16 +19,18 @@ from skytree.flags import Flag
 
 @pytest.mark.parametrize("blur", [0, 0.8], ids=["white", "correlated"])
 @pytest.mark.parametrize(("rate", "side"), [(5, 2048), (30, 1024), (150, 640)])
-def test_pure_noise_gives_the_false_rate_asked_for(rate, side, blur):
-    seen = Observation(noise((side, side), rate, blur), fwhm=FWHM, false_per_megapixel=rate)
+def test_pure_noise_gives_the_false_rate_asked_for(rate, side, blur, method):
+    image = noise((side, side), rate, blur)
+    seen = Observation(image, method=method, fwhm=FWHM, false_per_megapixel=rate)
     expected = rate * side**2 / 1e6
     assert expected / 2 <= len(seen.primary) <= 2 * expected
 
 
 @pytest.mark.parametrize(("snr", "least", "most"), [(2, 0, 0.05), (7, 0.95, 1)])
-def test_stars_are_found_from_a_little_above_the_threshold(snr, least, most):
+def test_stars_are_found_from_a_little_above_the_threshold(snr, least, most, method):
     places = lattice((400, 400), 28)
-    seen = Observation(add_stars(noise((400, 400)), *places, snr * STAR_NOISE), fwhm=FWHM)
+    image = add_stars(noise((400, 400)), *places, snr * STAR_NOISE)
+    seen = Observation(image, method=method, fwhm=FWHM)
     assert least <= seen.match(*places, radius=2)[0].mean() <= most
 
 
@@ -43,9 +45,9 @@ def test_a_faint_star_is_uncovered_on_the_slope_of_a_bright_one():
     assert faint["flags"] & Flag.BLENDED and not bright["flags"] & Flag.BLENDED
 
 
-def test_a_faint_star_is_found_on_the_slope_of_an_elliptical():
+def test_a_faint_star_is_found_on_the_slope_of_an_elliptical(method):
     image = add_galaxy(starry(), 128, 128, sersic(4, 10, 4e4, 0.8))
-    seen = Observation(add_stars(image, 142.3, 133.6, 30 * STAR_NOISE))
+    seen = Observation(add_stars(image, 142.3, 133.6, 30 * STAR_NOISE), method=method)
     assert len(seen.near(128, 128, 50)) == 2
     assert seen.at(142.3, 133.6)["flux_psf"] == pytest.approx(30 * STAR_NOISE, rel=0.2)
 
@@ -59,17 +61,17 @@ def test_a_close_pair_is_two_stars_with_their_own_fluxes(widths, ratio):
     np.testing.assert_allclose(pair["flux_total"], [1500, 1500 * ratio], rtol=0.1)
 
 
-def test_a_dwarf_far_below_the_noise_of_a_pixel_is_one_diffuse_galaxy():
+def test_a_dwarf_far_below_the_noise_of_a_pixel_is_one_diffuse_galaxy(method):
     light = add_galaxy(np.zeros((384, 384)), 190, 200, sersic(0.7, 24, 900, 0.8))
     assert light.max() < 0.5
-    (dwarf,) = Observation(starry((384, 384)) + light).near(190, 200, 40)
+    (dwarf,) = Observation(starry((384, 384)) + light, method=method).near(190, 200, 40)
     assert np.hypot(dwarf["x"] - 190, dwarf["y"] - 200) < 6
     assert dwarf["flags"] & Flag.DIFFUSE and dwarf["class"] == "galaxy"
     assert dwarf["flux_total"] == pytest.approx(900, rel=0.25)
 
 
-def test_hundreds_of_touching_stars_are_each_found():
+def test_hundreds_of_touching_stars_are_each_found(method):
     x, y = lattice((160, 160), 8) + 48
-    seen = Observation(add_stars(starry(), x, y, 1000), fwhm=FWHM)
+    seen = Observation(add_stars(starry(), x, y, 1000), method=method, fwhm=FWHM)
     assert len(seen.at(x, y, radius=0.5)) == 400
     assert len(seen.primary) < 400 + 18 + 10

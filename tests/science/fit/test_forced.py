@@ -6,7 +6,8 @@ import pytest
 
 from skytree import science
 from skytree.core.pixels import Pixels, Window
-from skytree.science.fit.forced import carry_shapes
+from skytree.science.shapes import carry_shapes
+from skytree.science.targets import Targets
 
 SIDE, FWHM, NOISE = 192, 3.5, 5.0
 PSF = galsim.Moffat(beta=3, fwhm=FWHM)
@@ -25,13 +26,15 @@ def star(x, y, flux):
     return x, y, galsim.DeltaFunction(flux=flux)
 
 
-def photometer(image, x, y, saturation=None, **options):
+def photometer(image, x, y, saturation=None, shapes=None, parents=None, **options):
     pixels, psf = Pixels(image), PSF.drawImage(nx=61, ny=61, scale=1).array.astype(float)
     calibration = science.calibrate(
         pixels, gain=1e4, saturation=saturation, psf_image=psf / psf.sum(), device="cpu"
     )
-    x, y = np.array(x, float), np.array(y, float)
-    return science.photometer(pixels, Window.whole(image.shape), calibration, x, y, **options)
+    shapes = np.tile(POINT, (len(x), 1)) if shapes is None else shapes
+    parents = np.full(len(x), -1) if parents is None else parents
+    targets = Targets(np.array(x, float), np.array(y, float), shapes, parents)
+    return science.photometer(pixels, Window.whole(image.shape), calibration, targets, **options)
 
 
 def test_close_stars_keep_their_own_fluxes():
@@ -58,7 +61,7 @@ def test_parent_holds_the_light_of_its_parts():
     image = observe(
         (90, 100, galsim.Exponential(half_light_radius=6, flux=1e5)), star(99, 104, 1e4)
     )
-    shapes = np.array([POINT, [6, 1, 0, 0]])
+    shapes = np.array([POINT, [6, 0, 0, 1]])
     apart, joined = (
         photometer(image, [99, 90], [104, 100], shapes=shapes, parents=parents, apertures=[40])
         for parents in (None, np.array([1, -1]))
@@ -73,8 +76,8 @@ def test_carried_shape_is_that_of_the_transformed_galaxy():
     ratio = 0.4
     galaxy = galsim.Gaussian(half_light_radius=4).shear(q=ratio, beta=30 * galsim.degrees)
     stretch = (1 / ratio - ratio) / 2
-    shape = [4, 0.5, stretch * np.cos(np.pi / 3), stretch * np.sin(np.pi / 3)]
-    radius, index, e1, e2 = carry_shapes(np.array([shape]), jacobian[None])[0]
+    shape = [4, stretch * np.cos(np.pi / 3), stretch * np.sin(np.pi / 3), 0.5]
+    radius, e1, e2, index = carry_shapes(np.array([shape]), jacobian[None])[0]
 
     moved = galaxy.transform(*jacobian.ravel()).drawImage(scale=1, method="no_pixel")
     moments = moved.FindAdaptiveMom()

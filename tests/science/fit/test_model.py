@@ -8,6 +8,7 @@ import pytest
 from sky_samples import FWHM, add_galaxy, add_stars, sersic
 from skytree.science.fit import lanes
 from skytree.science.fit import model as m
+from skytree.science.fit.optics import optics_of, point_models
 from skytree.science.fit.profiles import INDICES, VARIANCES, sersic_weights
 from skytree.science.fit.solver import differentiate, new_problem
 from skytree.science.psf.profile import psf_of_width
@@ -17,7 +18,7 @@ PSF = psf_of_width(FWHM, SHAPE, trusted=True)
 
 
 def model_of(x, y, flux, index=None, radius=1.0, axis_ratio=1.0, degrees=0.0):
-    model = PSF.point_models(np.array([x]), np.array([y]))[0]
+    model = point_models(PSF, np.array([x]), np.array([y]))[0]
     model[m.FLUX] = flux
     if index:
         e = (1 / axis_ratio - axis_ratio) / 2 * np.exp(2j * np.radians(degrees))
@@ -28,7 +29,7 @@ def model_of(x, y, flux, index=None, radius=1.0, axis_ratio=1.0, degrees=0.0):
 
 def drawn(model, shape=SHAPE):
     image = np.zeros(shape, np.float32)
-    m.draw(model, PSF.optics, 1.0, image)
+    m.draw(model, optics_of(PSF), 1.0, image)
     return image
 
 
@@ -78,7 +79,7 @@ def test_an_edge_only_cuts_a_model(x, y):
 def slopes_of(model, samples):
     problem, count = new_problem(), samples.shape[1]
     problem.samples[:, :count] = samples
-    differentiate(model, PSF.optics, problem, count, problem.slopes[:7])
+    differentiate(model, optics_of(PSF), problem, count, problem.slopes[:7])
     return problem.slopes[:7, :count]
 
 

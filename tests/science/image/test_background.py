@@ -22,11 +22,11 @@ SHAPE = (512, 512)
 ZONES = np.s_[:, :100], np.s_[:280, 220:], np.s_[420:, 370:]  # well within three depths
 
 
-def test_a_sloping_and_rolling_sky_is_followed_under_stars():
+def test_a_sloping_and_rolling_sky_is_followed_under_stars(method):
     y, x = np.indices(SHAPE)
     sky = 300 + 0.01 * x - 0.004 * y + 0.3 * np.sin(y / 150)
     places = lattice(SHAPE, 50)
-    seen = Observation(add_stars(noise(SHAPE) + sky, *places, 600))
+    seen = Observation(add_stars(noise(SHAPE) + sky, *places, 600), method=method)
     assert (seen.check_image("sky") - sky).std() < 0.06
     assert abs((seen.check_image("sky") - sky).mean()) < 0.03
     assert seen.calibration.summary["noise"] == pytest.approx(1, abs=0.04)
@@ -34,20 +34,21 @@ def test_a_sloping_and_rolling_sky_is_followed_under_stars():
 
 
 @pytest.mark.parametrize(("index", "radius"), [(1, 35), (4, 25)])
-def test_a_large_galaxy_leaves_no_bowl_and_keeps_its_light(index, radius):
+def test_a_large_galaxy_leaves_no_bowl_and_keeps_its_light(index, radius, method):
     shape, flux = (640, 640), 100 * radius**2
-    seen = Observation(add_galaxy(starry(shape) + 50, 320, 320, sersic(index, radius, flux, 0.7)))
+    image = add_galaxy(starry(shape) + 50, 320, 320, sersic(index, radius, flux, 0.7))
+    seen = Observation(image, method=method)
     assert abs(seen.check_image("sky") - 50).max() < 0.12
     assert seen.at(320, 320)["flux_total"] == pytest.approx(flux, rel=0.08)
 
 
 @pytest.mark.parametrize("weighted", [True, False])
-def test_uneven_depth_is_mapped_and_brings_no_false_sources(weighted):
+def test_uneven_depth_is_mapped_and_brings_no_false_sources(weighted, method):
     sigma = np.ones(SHAPE)
     sigma[:, :150], sigma[350:, 300:] = 2.0, 0.6
     places = lattice(SHAPE, 60)
     image = add_stars(sigma * noise(SHAPE), *places, 40 * STAR_NOISE)
-    seen = Observation(as_pixels(image, sigma**-2 if weighted else None))
+    seen = Observation(as_pixels(image, sigma**-2 if weighted else None), method=method)
     ratio = seen.check_image("noise") / sigma
     zones = [np.median(ratio[zone]) for zone in ZONES]
     assert np.ptp(zones) < 0.05
@@ -60,16 +61,16 @@ def test_uneven_depth_is_mapped_and_brings_no_false_sources(weighted):
 
 
 @pytest.fixture(scope="module")
-def small_field():
+def small_field(method):
     image = add_galaxy(starry(), 120.3, 130.8, sersic(1, 4, 2000, 0.6, 40), half=50) + 20
     weight = np.tile(np.linspace(0.9, 1.1, 256), (256, 1))
-    return image, weight, Observation(as_pixels(image, weight)).rows
+    return image, weight, Observation(as_pixels(image, weight), method=method).rows
 
 
 @pytest.mark.parametrize("scale", [1e-20, 7.0, 1e20])
-def test_only_the_ratios_of_weights_matter(small_field, scale):
+def test_only_the_ratios_of_weights_matter(small_field, scale, method):
     image, weight, plain = small_field
-    rows = Observation(as_pixels(image, scale * weight)).rows
+    rows = Observation(as_pixels(image, scale * weight), method=method).rows
     for name in ("key", "x", "flux_total", "fluxerr_total"):
         np.testing.assert_allclose(rows[name], plain[name], rtol=1e-3)
 
@@ -78,10 +79,12 @@ def test_only_the_ratios_of_weights_matter(small_field, scale):
     ("unit", "offset", "dtype"),
     [(1e-30, 0, "f4"), (1e30, 0, "f4"), (1e-100, 0, "f8"), (1, -1e4, "f4"), (1, 1e10, "f8")],
 )
-def test_any_units_and_any_sky_level_give_the_same_catalog(small_field, unit, offset, dtype):
+def test_any_units_and_any_sky_level_give_the_same_catalog(
+    small_field, unit, offset, dtype, method
+):
     image, weight, plain = small_field
     pixels = Pixels((unit * image + offset).astype(dtype), weight.astype("f4"))
-    rows = Observation(pixels, gain=1e9 / unit).rows
+    rows = Observation(pixels, method=method, gain=1e9 / unit).rows
     assert rows["key"].tolist() == plain["key"].tolist()
     # Rounding decides where the fit to a wide peak of the noise stops.
     allowed = np.where(plain["snr"] > 6, 0.1, 1) * plain["fluxerr_total"]
@@ -89,8 +92,8 @@ def test_any_units_and_any_sky_level_give_the_same_catalog(small_field, unit, of
         assert (abs(rows[name] / unit - plain[name]) < allowed).all(), name
 
 
-def test_the_depth_is_the_flux_of_a_star_at_five_sigma():
-    summary = Observation(3 * noise(SHAPE), fwhm=FWHM).calibration.summary
+def test_the_depth_is_the_flux_of_a_star_at_five_sigma(method):
+    summary = Observation(3 * noise(SHAPE), method=method, fwhm=FWHM).calibration.summary
     star = add_stars(np.zeros((61, 61)), 30, 30, 1)
     assert summary["depth"] == pytest.approx(5 * 3 / np.linalg.norm(star), rel=0.04)
 
@@ -100,7 +103,7 @@ def test_a_steep_sky_is_followed_to_the_edge_of_a_cut_cell():
     sky = 1000.0 + 20 * x + 5 * y
     pixels = np.random.default_rng(0).poisson(sky)
     background = calibrate(pixels).detector.background
-    found = background.level + background.noise * background.sky_over(Window.whole(sky.shape))
+    found = background.sky_over(Window.whole(sky.shape))
     assert np.max(abs(found - sky) / np.sqrt(sky)) < 0.5
 
 
@@ -108,3 +111,12 @@ def test_a_steep_sky_is_followed_to_the_edge_of_a_cut_cell():
 def test_a_tile_starved_of_photons_says_so(counts, noted):
     pixels = np.random.default_rng(0).poisson(counts, (256, 256))
     assert any("not Gaussian" in note for note in calibrate(pixels).notes) == noted
+
+
+def test_an_image_whose_alternate_rows_are_blank_is_not_called_blank(method):
+    image = 100 + 3 * noise(SHAPE)
+    image[::2] = np.nan
+    calibration = calibrate(image, method=method, fwhm=FWHM)
+    assert not any("blank" in note for note in calibration.notes)
+    assert calibration.summary["sky"] == pytest.approx(100, abs=0.2)
+    assert calibration.summary["usable_pixels"] == image.size / 2

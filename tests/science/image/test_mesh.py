@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from skytree.core.pixels import Window
 from skytree.science.image.mesh import Mesh, fill_gaps, halve, running_median
+from skytree.science.image.transfer import HOST
 
 SHAPES = [(1, 1), (1, 9), (8, 1), (2, 3), (7, 12), (16, 33)]
 
@@ -34,20 +35,19 @@ def test_halving_takes_the_weighted_mean_of_each_block(shape):
         for plane in (value * weight, weight)
     )
     exact = light / np.where(total > 0, total, 1), total
-    np.testing.assert_allclose(halve(value, weight), exact, atol=1e-5)
+    np.testing.assert_allclose(halve(value, weight, HOST), exact, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 9), (3, 3), (7, 12), (16, 33)])
-def test_the_running_median_is_scipys_along_rows_and_then_columns(shape):
-    exact = value = random_plane(shape)
-    for size in ((1, 5), (5, 1)):
-        exact = ndimage.median_filter(exact, size, mode="mirror")
-    np.testing.assert_array_equal(running_median(value, np.ones(shape, "f4")), exact)
+def test_the_running_median_is_scipys(shape):
+    value = random_plane(shape)
+    exact = ndimage.median_filter(value, 5, mode="mirror")
+    np.testing.assert_array_equal(running_median(value, np.ones(shape, "f4"), HOST), exact)
 
 
 def test_empty_cells_have_no_say_in_a_running_median():
     weight = (random_plane((20, 20)) > 0).astype("f4")
-    median = running_median(np.where(weight > 0, 1, 1e6).astype("f4"), weight)
+    median = running_median(np.where(weight > 0, 1, 1e6).astype("f4"), weight, HOST)
     assert (median[weight > 0] == 1).all()
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime
 
 from sky_samples import STAR_NOISE, Observation, add_galaxy, add_stars, lattice, noise, sersic
 from skytree.science.objects import classes
@@ -10,7 +11,7 @@ SHAPE = (768, 768)
 
 
 @pytest.mark.parametrize("star_share", [0.85, 0.15], ids=["star field", "galaxy field"])
-def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share):
+def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share, method):
     rng, image, (x, y) = np.random.default_rng(0), noise(SHAPE), lattice(SHAPE, 26)
     is_star = rng.random(len(x)) < star_share
     flux = 6 * STAR_NOISE * rng.uniform(0.01, 1, len(x)) ** -1.0
@@ -18,7 +19,7 @@ def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share):
     for i in np.flatnonzero(~is_star):
         radius, tilt = 1.5 * rng.lognormal(0, 0.35), (rng.uniform(0.4, 1), rng.uniform(0, 180))
         add_galaxy(image, x[i], y[i], sersic(1, radius, 1.3 * flux[i], *tilt), half=15)
-    found, rows = Observation(image).match(x, y, radius=2)
+    found, rows = Observation(image, method=method).match(x, y, radius=2)
     p_star, is_star = np.array(rows["p_star"]), is_star[found]
 
     assert found.mean() > 0.9
@@ -38,3 +39,12 @@ def test_one_source_less_hardly_moves_the_others_when_only_a_sample_is_fitted(mo
     sources = spread, 5 / snr, snr, 25 * np.sort(rng.choice(10**6, count, replace=False))
     fewer = classes.star_probability(*(column[1:] for column in sources))
     np.testing.assert_allclose(fewer, classes.star_probability(*sources)[1:], atol=0.01)
+
+
+def test_the_likelihoods_gradient_is_its_slope():
+    rng = np.random.default_rng(0)
+    snr = 5 / rng.uniform(0.01, 1, 300)
+    populations = classes._Populations(rng.lognormal(-1, 1, 300) - 0.3, 5 / snr, snr)
+    parameters = classes.PRIOR + classes.PRIOR_WIDTH * rng.normal(size=len(classes.PRIOR))
+    slope = approx_fprime(parameters, lambda at: populations.evaluate(at)[1])
+    np.testing.assert_allclose(populations.evaluate(parameters)[2], slope, rtol=1e-3, atol=1e-3)

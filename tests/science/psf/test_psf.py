@@ -17,6 +17,7 @@ from sky_samples import (
 from skytree.core.errors import SkytreeError
 from skytree.flags import Flag
 from skytree.science.fit.model import FLUX, draw
+from skytree.science.fit.optics import optics_of, point_models
 
 SHAPE = (512, 512)
 X, Y = lattice(SHAPE, 64)
@@ -24,9 +25,9 @@ FLUXES = np.random.default_rng(0).permutation(np.geomspace(500, 5e4, len(X)))
 
 
 def picture_of(psf):
-    image, model = np.zeros((81, 81), np.float32), psf.point_models(np.full(1, 40), np.full(1, 40))
+    image, model = np.zeros((81, 81), np.float32), point_models(psf, np.full(1, 40), np.full(1, 40))
     model[0, FLUX] = 1e8
-    draw(model[0], psf.optics, 1.0, image)
+    draw(model[0], optics_of(psf), 1.0, image)
     return image / 1e8
 
 

@@ -47,19 +47,20 @@ def truth(field):
 
 
 @pytest.fixture(scope="module")
-def whole(field):
-    return run(field, field.with_name("whole"))
+def whole(field, method):
+    return run(field, field.with_name(f"whole-{method}"), {"method": method})
 
 
 @pytest.fixture(scope="module")
-def summed(field):
-    return run(field, field.with_name("summed"), {"detection.band": "sum", **CHUNKED})
+def summed(field, method):
+    settings = {"method": method, "detection.band": "sum", **CHUNKED}
+    return run(field, field.with_name(f"summed-{method}"), settings)
 
 
 @pytest.mark.parametrize("detection", ["whole", "summed"])
 @pytest.mark.parametrize(("kind", "faintest"), [("star", 17.5), ("galaxy", 18.0)])
-def test_colours_are_unbiased_across_seeing_and_grids(truth, detection, kind, faintest, request):
-    catalog = request.getfixturevalue(detection).catalog
+def test_colours_are_unbiased_across_seeing(truth, whole, summed, detection, kind, faintest):
+    catalog = (whole if detection == "whole" else summed).catalog
     known, rows = matched(truth[(truth["kind"] == kind) & (truth["mag"] < faintest)], catalog)
     assert len(rows) > 15
     for pair in ("gr", "ri"):
@@ -80,8 +81,8 @@ def test_sources_off_a_band_are_null_in_it_alone(whole):
     assert np.isfinite(values(rows["flux_total_r"])).mean() > 0.99
 
 
-def test_chunks_and_workers_change_no_colour_and_the_run_resumes(field, whole, tmp_path):
-    settings = CHUNKED | {"compute.workers": 2}
+def test_chunks_and_workers_change_no_colour_and_the_run_resumes(field, whole, method, tmp_path):
+    settings = CHUNKED | {"method": method, "compute.workers": 2}
     chunked = run(field, tmp_path, settings)
     one, other = matched(whole.catalog[whole.catalog["is_primary"]], chunked.catalog)
     assert len(one) > 0.98 * whole.record["primary"]
@@ -90,7 +91,7 @@ def test_chunks_and_workers_change_no_colour_and_the_run_resumes(field, whole, t
     assert run(field, tmp_path, settings).record["reused"] == 1
 
 
-def test_each_band_keeps_its_own_unit_and_a_blank_one_is_null(field, whole, tmp_path):
+def test_each_band_keeps_its_own_unit_and_a_blank_one_is_null(field, whole, method, tmp_path):
     for name in ("survey.yaml", "field-g.fits", "field-r.fits", "field-i.fits"):
         shutil.copy(field.with_name(name), tmp_path)
     with fits.open(tmp_path / "field-g.fits", "update") as (hdu,):
@@ -98,7 +99,7 @@ def test_each_band_keeps_its_own_unit_and_a_blank_one_is_null(field, whole, tmp_
         hdu.header.update(BUNIT="adu", GAIN=1e3, MAGZERO=demo.ZEROPOINT - 7.5)
     with fits.open(tmp_path / "field-i.fits", "update") as (hdu,):
         hdu.data[:] = np.nan
-    finished = run(tmp_path / "survey.yaml", tmp_path / "out")
+    finished = run(tmp_path / "survey.yaml", tmp_path / "out", {"method": method})
     rows = finished.catalog
     assert rows["flux_total_g"].unit == "adu" != rows["flux_total_r"].unit
     assert np.nanmedian(abs(colour(rows, "g", "r") - colour(whole.catalog, "g", "r"))) < 0.002
@@ -113,8 +114,8 @@ def test_more_columns_than_fits_holds_are_refused_at_once(tmp_path):
 
 
 @pytest.mark.skipif(not (ROOT.parent / "shared/real").exists(), reason="needs ../shared/real")
-def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path):
-    rows = run(ROOT / "configs/stripe82_gri.yaml", tmp_path).catalog
+def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path, method):
+    rows = run(ROOT / "configs/stripe82_gri.yaml", tmp_path, {"method": method}).catalog
     stars = rows[rows["is_primary"] & (rows["class"] == "star") & (rows["mag_total"] < 20)]
     g_r, r_i = colour(stars, "g", "r"), colour(stars, "r", "i")
     # The principal colour w of Ivezić et al. (2004) is zero along the blue part of the locus.
@@ -122,7 +123,7 @@ def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path):
     assert len(w) > 40 and 1.483 * np.nanmedian(abs(w - np.nanmedian(w))) < 0.025
 
 
-def test_forced_photometry_measures_every_position_in_every_band(tmp_path):
+def test_forced_photometry_measures_every_position_in_every_band(tmp_path, method):
     # With this seed, no third source falls on the planted pair of stars.
     field = demo_bands.write_bands(tmp_path / "in", seed=1)
     truth = Table.read(field.with_name("truth.csv"))
@@ -138,7 +139,8 @@ def test_forced_photometry_measures_every_position_in_every_band(tmp_path):
     lines += ["far,10,-40", *(f"blank,{a},{d}" for a, d in zip(ra, dec, strict=True))]
     (tmp_path / "mine.csv").write_text("\n".join(["name,ra,dec", *lines]))
 
-    finished = run(field, tmp_path, {"photometry.positions": str(tmp_path / "mine.csv"), **CHUNKED})
+    settings = {"method": method, "photometry.positions": str(tmp_path / "mine.csv"), **CHUNKED}
+    finished = run(field, tmp_path, settings)
     forced = finished.forced
     assert len(forced) == 3 * (len(lines) - 1) + 1
     for name, source in named.items():
@@ -182,9 +184,11 @@ def test_forced_pixels_need_no_wcs_and_old_results_do_not_linger(tmp_path):
     assert not list((tmp_path / "out").glob("forced.*"))
 
 
-def test_injected_stars_are_lost_at_the_tiles_depth(field, whole):
+def test_injected_stars_are_lost_at_the_tiles_depth(field, whole, method):
     magnitudes = whole.tiles["depth_mag"][0] + np.array([-3, 0, 2])
-    bright, marginal, lost = skytree.inject(field, magnitudes=magnitudes, count=100)
+    bright, marginal, lost = skytree.inject(
+        field, {"method": method}, magnitudes=magnitudes, count=100
+    )
     assert bright["completeness"] > 0.93 and abs(bright["flux_bias"]) < 0.02
     assert bright["flux_scatter"] < 0.04 and bright["as_star"] > 0.9
     assert 0.45 < marginal["completeness"] < 0.9 and marginal["flux_bias"] > bright["flux_bias"]

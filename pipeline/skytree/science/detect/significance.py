@@ -83,6 +83,7 @@ class Pyramid:
     def __init__(self, value: Array, weight: Array, backend: Backend) -> None:
         self.backend = backend
         self._levels = {1: (value, weight)}
+        self._medians: dict[int, tuple[Array, Mesh]] = {}
         self._backgrounds: dict[Scale, LocalBackground] = {}
 
     @classmethod
@@ -119,17 +120,25 @@ class Pyramid:
         white = self.whitened(scale, under or self.background(scale).total)
         return maxtree_gpu.convolve(white, scale.taps, device=self.backend)
 
+    def medians(self, cell: int) -> tuple[Array, Mesh]:
+        """The running median of cells of this size, and the broad level under that."""
+        if cell not in self._medians:
+            backend, (value, weight) = self.backend, self.binned(cell)
+            median = running_median(value, weight, backend)
+            broad, wider = (median, weight), cell
+            while wider < min(4 * cell, MAX_CELL):
+                broad, wider = halve(*broad, backend), 2 * wider
+            level = running_median(*broad, backend)
+            level = running_mean(level, backend) if wider <= SMOOTHED_CELL else level
+            self._medians[cell] = median, Mesh(level, wider)
+        return self._medians[cell]
+
     def _measure_background(self, scale: Scale) -> LocalBackground:
-        backend, (value, weight) = self.backend, self.binned(scale.cell)
-        median = running_median(value, weight, backend)
-        broad, cell = (median, weight), scale.cell
-        while cell < min(4 * scale.cell, MAX_CELL):
-            broad, cell = halve(*broad, backend), 2 * cell
-        level = running_median(*broad, backend)
-        if cell <= SMOOTHED_CELL:
-            level = running_mean(level, backend)
-        spread = Mesh(level, cell // scale.cell).over(Window.whole(median.shape), backend)
+        backend, weight = self.backend, self.binned(scale.cell)[1]
+        median, level = self.medians(scale.cell)
+        in_cells = Mesh(level.values, level.cell // scale.cell)
+        spread = in_cells.over(Window.whole(median.shape), backend)
         planes = [backend.xp.empty(median.shape, np.float32) for _ in range(2)]
         noise = STRUCTURE_SIGMAS * MEDIAN_NOISE * scale.noise
         backend.run(KERNELS.keep_structure, vectors(median), median, weight, spread, noise, *planes)
-        return LocalBackground(Mesh(level, cell), *(Mesh(p, scale.cell) for p in (*planes, median)))
+        return LocalBackground(level, *(Mesh(p, scale.cell) for p in (*planes, median)))

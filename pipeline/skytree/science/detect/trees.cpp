@@ -49,3 +49,22 @@ KERNEL probe(Plane<const int> labels, Plane<const float> significance, Plane<con
                      sample(under, cell, x, y)};
     });
 }
+
+// For each label: how many pixels it has, and their sums of x, y, xx, xy and yy.
+KERNEL sum_moments(Plane<const int> labels, Plane<int64> sums) {
+    for_each_vector(labels.height, labels.width, [&](int y, int x) {
+        Ints left = load<Ints>(labels, y, x);
+        while (any(left > 0)) {
+            const int label = highest(left);
+            const Ints chosen = where(left == label, Ints{} + 1, 0), dx = chosen * lane_index();
+            const int64 count = sum(chosen), offsets = sum(dx), squares = sum(dx * dx);
+            const int64 along = count * x + offsets;
+            const int64 terms[] = {
+                count, along, count * y, (along + offsets) * x + squares, along * y, count * y * y};
+            for_each_lane(lane_index() == 0, [&](int) {
+                for (int k = 0; k < 6; ++k) add_atomically(&sums[label - 1][k], terms[k]);
+            });
+            left = where(left == label, 0, left);
+        }
+    });
+}

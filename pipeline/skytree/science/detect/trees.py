@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,18 @@ KERNELS = Kernels(__file__)
 FILTER_WIDTHS = (0.7, 1.4, 2.8, 5.6, 11.2)
 FLOOR = 0.55  # of the threshold; below it is noise, and leaving that out makes the tree cheap
 MIN_CONTRAST = 1.2  # sigmas above the saddle
+
+
+class Cuts(NamedTuple):
+    """In sigmas: where a tree ends, and the least peak and contrast of a source's branch."""
+
+    floor: float
+    peak: float
+    contrast: float
+
+
+def cuts(threshold: float) -> Cuts:
+    return Cuts(FLOOR * threshold, threshold, MIN_CONTRAST)
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,15 @@ class Tree:
         """The light that is smooth to this scale."""
         return self.pyramid.background(self.scale).median
 
+    def moments(self) -> np.ndarray:
+        """(3, branches): the central xx, xy and yy of each one's binned pixels."""
+        backend = self.pyramid.backend
+        sums = backend.xp.zeros((len(self.branches), 6), np.int64)
+        backend.run(KERNELS.sum_moments, vectors(self.labels), self.labels, sums)
+        area, *totals = backend.to_host(sums).T
+        x, y, xx, xy, yy = totals / np.maximum(area, 1)
+        return np.array([xx - x * x, xy - x * y, yy - y * y])
+
     def probe(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A `Probe` of trees.cpp at each of these unbinned pixels."""
         backend, binning = self.pyramid.backend, self.scale.binning
@@ -57,9 +79,9 @@ def build_trees(pyramid: Pyramid, scales: tuple[Scale, ...]) -> list[Tree]:
 
 def _build_tree(pyramid: Pyramid, scale: Scale, under: Mesh) -> Tree:
     backend, significance = pyramid.backend, pyramid.significance(scale, under)
-    branches = maxtree_gpu.max_tree(
-        significance, connectivity=8, floor=FLOOR * scale.threshold, device=backend
-    ).branches(min_peak=scale.threshold, min_contrast=MIN_CONTRAST, keep_islands=True)
+    floor, peak, contrast = cuts(scale.threshold)
+    tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=floor, device=backend)
+    branches = tree.branches(min_peak=peak, min_contrast=contrast, keep_islands=True)
 
     saddles, joined = np.full(len(branches) + 1, -np.inf, np.float32), branches.parent >= 0
     np.maximum.at(saddles, branches.parent[joined] + 1, branches.saddle[joined].astype(np.float32))

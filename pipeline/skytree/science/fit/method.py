@@ -3,7 +3,8 @@
 from skytree.science.fit.calibration import calibrate
 from skytree.science.fit.extraction import extract
 from skytree.science.fit.forced import photometer, shapes_of
+from skytree.science.fit.peaks import cuts
 
-__all__ = ["ON_DEVICE", "calibrate", "extract", "photometer", "shapes_of"]
+__all__ = ["ON_DEVICE", "calibrate", "cuts", "extract", "photometer", "shapes_of"]
 
 ON_DEVICE = False

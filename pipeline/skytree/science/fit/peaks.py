@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 import maxtree_gpu
 from skytree.science.detect.significance import Pyramid, Scale
+from skytree.science.detect.trees import Cuts
 from skytree.science.fit.search import significance as filtered
 
 FLOOR = 2.0  # sigmas; the tree below it is noise, and leaving it out makes the rest cheap
@@ -34,6 +35,10 @@ PEAK = np.dtype(
 )
 
 
+def cuts(threshold: float) -> Cuts:
+    return Cuts(min(FLOOR, threshold - 0.5), threshold, MIN_CONTRAST)
+
+
 def branches_of(
     significance: Any, floor: float, min_peak: float, device: Any
 ) -> maxtree_gpu.Branches:
@@ -45,7 +50,7 @@ def find_peaks(pyramid: Pyramid, scale: Scale, index: int, look: int, device: An
     """The significant branches at one scale, as `PEAK` records in unbinned pixels."""
     binning, threshold = scale.binning, scale.threshold
     # What later looks find at the finest scale is small, so its tree can do without low levels.
-    floor = max(FLOOR, threshold - 1) if look and not index else min(FLOOR, threshold - 0.5)
+    floor = max(FLOOR, threshold - 1) if look and not index else cuts(threshold).floor
     significance = filtered(pyramid, scale, device)
     branches = branches_of(significance, floor, threshold, device)
     row, column = np.divmod(branches.peak_pixel, significance.shape[1])

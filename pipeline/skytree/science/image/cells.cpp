@@ -24,17 +24,24 @@ struct Raw {
 };
 
 struct Sample {
-    Doubles value, weight;  // NaN and zero for a bad pixel
+    Doubles value;  // NaN for a bad pixel
+    Floats weight;  // zero for one
 };
 
+// Masks of doubles are slow on a CPU, so a bad pixel is marked by adding NaN.
 DEVICE Sample sample(Raw raw, int y, int x) {
-    const Doubles value = load(raw.data, y, x), none = {};
-    Floats weight = raw.weight.height ? load(raw.weight, y, x) : filled(y < raw.data.height);
-    weight = where(x + lane_index() < raw.data.width, weight, 0.0f);
-    if (raw.mask.height) weight = where(load<Ints>(raw.mask, y, x) == int(BLANK), 0.0f, weight);
-    const Doubles wide = convert<Doubles>(weight);
-    const auto good = (value - value == 0.0) & (wide > 0.0) & (wide - wide == 0.0);
-    return {where(good, value, none + not_a_number()), where(good, wide, none)};
+    const Doubles value = load(raw.data, y, x);
+    const Floats weight = raw.weight.height ? load(raw.weight, y, x) : filled(y < raw.data.height);
+    Mask good = (x + lane_index() < raw.data.width) & (weight > 0.0f) &
+                (convert<Floats>(value - value) + (weight - weight) == 0.0f);
+    if (raw.mask.height) good &= load<Ints>(raw.mask, y, x) != int(BLANK);
+    return {value + convert<Doubles>(where(good, 0.0f, filled(not_a_number()))),
+            where(good, weight, 0.0f)};
+}
+
+DEVICE void prefetch_pixel(Raw raw, int y, int x) {
+    prefetch(raw.data.as<float>().data + ((int64(y) * raw.data.width + x) << raw.data.is_double));
+    if (raw.weight.height) prefetch(raw.weight[y] + x);
 }
 
 DEVICE double median(double* values, int count) {
@@ -47,25 +54,39 @@ DEVICE double median(double* values, int count) {
     return (values[count / 2] + values[(count - 1) / 2]) / 2;
 }
 
-DEVICE void measure_level(Raw raw, int top, int left, Cell& cell) {
+// Of 2 x 2 blocks, each one's (a - b - c + d)^2 / 4, which cancels any plane and almost all of a
+// source's light. NaN where a block has a bad pixel.
+typedef Doubles Squares[CELL][ACROSS];
+
+// One pass over the pixels gives the cell's levels, and the squares that give its noise.
+DEVICE void read_cell(Raw raw, int top, int left, Cell& cell, Squares& squares) {
+    const Doubles none = {};
     double means[ACROSS * ACROSS];
     int blocks = 0;
-    const Doubles none = {};
     Doubles weights = none, low = none + 1e308, high = none - 1e308;
-    for (int block = 0; block < ACROSS * ACROSS; ++block) {
-        Doubles total = none, good = none;
-        for (int row = 0; row < LANES; ++row) {
-            const Sample pixel =
-                sample(raw, top + block / ACROSS * LANES + row, left + block % ACROSS * LANES);
-            total += where(pixel.weight > 0.0, pixel.value, none);
-            good += where(pixel.weight > 0.0, none + 1.0, none);
-            weights += pixel.weight;
+    ROLLED for (int column = 0; column < ACROSS; ++column) {
+        const int x = column * LANES;
+        const Doubles beyond =
+            convert<Doubles>(where(x + lane_index() < CELL - 1, 0.0f, filled(not_a_number())));
+        Doubles above = none + not_a_number(), weight = none, total = none;
+        Floats good = {};
+        ROLLED for (int row = 0; row < CELL; ++row) {
+            prefetch_pixel(raw, top + row, left + x + CELL);
+            const Sample pixel = sample(raw, top + row, left + x);
+            const Doubles step = pixel.value + beyond - sample(raw, top + row, left + x + 1).value;
+            squares[row][column] = weight * square(above - step) * 0.25;
+            above = step;
+            weights += weight = convert<Doubles>(pixel.weight);
+            total += where(pixel.value == pixel.value, pixel.value, none);
+            good += where(pixel.weight > 0.0f, filled(1), 0.0f);
             low = minimum(pixel.value, low);
             high = maximum(pixel.value, high);
+            if (row % LANES < LANES - 1) continue;
+            const float count = sum(good);
+            if (count > 0) means[blocks++] = sum(total) / count;
+            cell.good += count;
+            total = none, good = Floats{};
         }
-        const double count = sum(good);
-        if (count > 0) means[blocks++] = sum(total) / count;
-        cell.good += count;
     }
     if (!blocks) return;
     cell.level = median(means, blocks);
@@ -74,33 +95,18 @@ DEVICE void measure_level(Raw raw, int top, int left, Cell& cell) {
     cell.peak = highest(high);
 }
 
-// The clipped mean of (a - b - c + d)^2 / 4 over 2 x 2 blocks, which cancels any plane and almost
-// all of a source's light.
-DEVICE double pixel_variance(Raw raw, int top, int left) {
+DEVICE double clipped_mean(const Squares& squares) {
     constexpr double CLIP = 3.0, CLIPPED_VARIANCE = 0.9707;  // of a Gaussian, once converged
-    constexpr int COUNT = ACROSS * (CELL - 1);
     const Doubles none = {};
-    Doubles squares[COUNT];
-    for (int column = 0; column < ACROSS; ++column) {
-        const int x = column * LANES;
-        const auto inside = convert<Doubles>(x + lane_index()) < CELL - 1.0;
-        Doubles above = none, weight = none;
-        for (int row = 0; row < CELL; ++row) {
-            const Sample pixel = sample(raw, top + row, left + x);
-            const Doubles step = where(inside, pixel.value, none + not_a_number()) -
-                                 sample(raw, top + row, left + x + 1).value;
-            if (row) squares[(row - 1) * ACROSS + column] = weight * square(above - step) * 0.25;
-            above = step;
-            weight = pixel.weight;
-        }
-    }
     double variance = 0;
-    for (int iteration = 0; iteration < 5; ++iteration) {
+    ROLLED for (int iteration = 0; iteration < 5; ++iteration) {
         const double limit = variance > 0 ? CLIP * CLIP * variance : 1e308;
         Doubles total = none, count = none;
-        for (int i = 0; i < COUNT; ++i) {
-            total += where(squares[i] < limit, squares[i], none);
-            count += where(squares[i] < limit, none + 1.0, none);
+        ROLLED for (int row = 1; row < CELL; ++row) {
+            UNROLLED for (const Doubles& value : squares[row]) {
+                total += where(value < limit, value, none);
+                count += where(value < limit, none + 1.0, none);
+            }
         }
         const double kept = sum(total);
         if (kept > 0) variance = kept / sum(count) / CLIPPED_VARIANCE;
@@ -112,10 +118,11 @@ DEVICE void measure_peak(Raw raw, int top, int left, Cell& cell) {
     const double plateau = cell.peak - 0.002 * (cell.peak - cell.level);
     const Doubles none = {};
     Doubles count = none, weight = none;
-    for (int i = 0; i < ACROSS * CELL; ++i) {
+    ROLLED for (int i = 0; i < ACROSS * CELL; ++i) {
         const Sample pixel = sample(raw, top + i / ACROSS, left + i % ACROSS * LANES);
         count += where(pixel.value >= plateau, none + 1.0, none);
-        weight = maximum(weight, where(pixel.value == cell.peak, pixel.weight, none));
+        weight =
+            maximum(weight, where(pixel.value == cell.peak, convert<Doubles>(pixel.weight), none));
     }
     cell.at_peak = sum(count);
     cell.peak_weight = highest(weight);
@@ -127,8 +134,9 @@ KERNEL summarise(RealPlane data, Plane<const float> weight, Plane<const uint8> m
         const Raw raw = {data, weight, mask};
         const int top = i / cells.width * CELL, left = i % cells.width * CELL;
         Cell cell = {};
-        measure_level(raw, top, left, cell);
-        cell.noise = square_root(pixel_variance(raw, top, left));
+        Squares squares;
+        read_cell(raw, top, left, cell, squares);
+        cell.noise = square_root(clipped_mean(squares));
         cell.peak_weight = cell.weight;
         const bool has_source =
             square(cell.peak - cell.level) * cell.weight > square(8 * cell.noise);

@@ -7,8 +7,9 @@ KERNEL stretch_rows(Plane<const float> mesh, int cell, int first_x, Plane<float>
         const Floats place =
             clip((lane_offsets() + (first_x + x + 0.5f)) * per_cell - 0.5f, 0.0f, last);
         const Ints left = convert<Ints>(place);
-        const Floats before = gather(mesh[y], left);
-        const Floats after = gather(mesh[y], minimum(left + 1, mesh.width - 1));
+        const int first = int(clip((first_x + x + 0.5f) * per_cell - 0.5f, 0.0f, last));
+        const Floats before = take_lanes(load(mesh, y, first), left - first);
+        const Floats after = take_lanes(load(mesh, y, first + 1), left - first);
         store(rows, y, x, before + (place - convert<Floats>(left)) * (after - before));
     });
 }

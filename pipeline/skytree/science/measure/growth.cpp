@@ -4,6 +4,8 @@
 
 // Ring k ends at reach * ((k + 1) / RINGS)^2, so that a bright star's core is resolved too.
 constexpr int RINGS = 24;
+constexpr int COUNT_BITS = 15;  // a band has some 4,096 pixels, or one row
+constexpr int ROWS_AHEAD = 3;
 
 // Some rows of one target. A large one is cut into many, so that no team has much to do.
 RECORD Band {
@@ -22,7 +24,8 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
         const Stamp stamp = {image, weight, labels, targets[band.target]};
         const Covariance outline = ellipse_of(stamp.target, stamp.target.reach);
         const Covariance inverse = outline.inverse();
-        Floats light[RINGS] = {}, usable[RINGS] = {}, area[RINGS] = {}, variance = {};
+        Floats light[RINGS] = {}, variance = {};
+        Ints counts[RINGS] = {};  // of all its pixels, and above COUNT_BITS of the usable ones
         for (int y = band.top; y < band.bottom; ++y) {
             const float dy = y - stamp.target.y,
                         middle = stamp.target.x + dy * outline.xy / outline.yy;
@@ -32,18 +35,21 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
                 const Ints ring =
                     convert<Ints>(square_root(square_root(absolute(q))) * float(RINGS));
                 const Floats w = where(ring < RINGS, stamp.own_weight(y, x), 0.0f);
-                const Floats counted = where(w > 0.0f, filled(1), 0.0f);
-                const Floats value = counted * load(image, y, x);
-                variance += counted / maximum(w, 1e-9f);
+                const Floats value = where(w > 0.0f, load(image, y, x), 0.0f);
+                const Ints count = where(w > 0.0f, Ints{} + (1 << COUNT_BITS | 1), 1);
+                variance += where(w > 0.0f, 1.0f / maximum(w, 1e-9f), 0.0f);
+                stamp.prefetch_pixel(y + ROWS_AHEAD, x);
                 for_each_lane(ring < RINGS, [&](int lane) {
-                    const int k = in_lane(ring, lane);
-                    add_to_lane(light[k], lane, in_lane(value, lane));
-                    add_to_lane(usable[k], lane, in_lane(counted, lane));
-                    add_to_lane(area[k], lane, 1.0f);
+                    add_to_lane(light[in_lane(ring, lane)], lane, in_lane(value, lane));
+                    add_to_lane(counts[in_lane(ring, lane)], lane, in_lane(count, lane));
                 });
             }
         }
-        for (int k = 0; k < RINGS; ++k) sums[i][k] = {sum(light[k]), sum(usable[k]), sum(area[k])};
+        for (int k = 0; k < RINGS; ++k) {
+            const int count = sum(counts[k]);
+            sums[i][k] = {sum(light[k]), float(count >> COUNT_BITS),
+                          float(count & ((1 << COUNT_BITS) - 1))};
+        }
         variances[i] = sum(variance);
     });
 }

@@ -16,6 +16,7 @@ KERNEL find_centroids(Plane<const float> image, Plane<const float> weight, Plane
         Target& at = stamp.target;
         const float sigma = sigmas[i], size = square(sigma);
         const auto read = [&](int y, int x) {
+            stamp.prefetch_pixel(y + 4, x);
             const Mask own = !stamp.is_foreign(y, x);
             return Pixels{where(own, load(image, y, x) - at.sky, 0.0f), own};
         };

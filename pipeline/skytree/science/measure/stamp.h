@@ -23,6 +23,10 @@ struct Stamp {
                ((label & ((1 << SCALE_BITS) - 1)) <= target.scale);
     }
 
+    DEVICE void prefetch_pixel(int y, int x) const {
+        prefetch(image[y] + x), prefetch(weight[y] + x), prefetch(labels[y] + x);
+    }
+
     // Zero where a pixel is masked, a neighbour's, or off the image.
     DEVICE Floats own_weight(int y, int x) const {
         return where(is_foreign(y, x), 0.0f, load(weight, y, x));

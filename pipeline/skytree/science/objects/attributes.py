@@ -48,7 +48,6 @@ def describe_branches(
 
 
 def _ellipticities(forest: Forest) -> np.ndarray:
-    moments = np.concatenate([tree.branches.covariance for tree in forest.trees])
-    xx, yy = moments[:, 1, 1] + PIXEL_VARIANCE, moments[:, 0, 0] + PIXEL_VARIANCE
-    _, e1, e2 = ellipticities(xx, moments[:, 0, 1], yy)
+    xx, xy, yy = np.hstack([tree.moments() for tree in forest.trees])
+    _, e1, e2 = ellipticities(xx + PIXEL_VARIANCE, xy, yy + PIXEL_VARIANCE)
     return np.minimum(np.hypot(e1, e2), MOST_ELLIPTICITY)

@@ -8,14 +8,18 @@ RECORD Claim {
     float isophote;
 };
 
+// As `load`, from a plane that is binned 2^shift times.
+DEVICE Ints load_enlarged(Plane<const int> coarse, int shift, int y, int x) {
+    return take_lanes(load<Ints>(coarse, y >> shift, x >> shift), lane_index() >> shift);
+}
+
 // Paint one scale's claims over the coarser ones. `branches` is binned 2^shift times more.
 KERNEL paint(Plane<const int> branches, int shift, Span<const Claim> claims,
            Plane<const float> light_rows, RowGrid light_grid, Plane<const float> under_rows,
            RowGrid under_grid, Plane<int> labels) {
     for_each_vector(labels.height, labels.width, [&](int y, int x) {
-        if (!any(load<Ints>(branches, y >> shift, x >> shift) > 0)) return;
-        const Ints column = minimum((x + lane_index()) >> shift, branches.width - 1);
-        const Ints at = 2 * gather(branches[y >> shift], column);
+        const Ints at = 2 * load_enlarged(branches, shift, y, x);
+        if (!any(at > 0)) return;
         const Ints label = gather(&claims.data->label, at);
         if (!any(label > 0)) return;
         const Floats light =
@@ -26,11 +30,8 @@ KERNEL paint(Plane<const int> branches, int shift, Span<const Claim> claims,
 }
 
 KERNEL enlarge(Plane<const int> coarse, int shift, Plane<int> fine) {
-    for_each_vector(fine.height, fine.width, [&](int y, int x) {
-        const Ints column = minimum((x + lane_index()) >> shift, coarse.width - 1);
-        const bool is_sky = !any(load<Ints>(coarse, y >> shift, x >> shift) > 0);
-        store(fine, y, x, is_sky ? Ints{} : gather(coarse[y >> shift], column));
-    });
+    for_each_vector(fine.height, fine.width,
+                    [&](int y, int x) { store(fine, y, x, load_enlarged(coarse, shift, y, x)); });
 }
 
 // A segment's sums are taken about a pixel of its own, above a level, and added to its whole's too.

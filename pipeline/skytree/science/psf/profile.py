@@ -107,16 +107,30 @@ def fit_profile(
     if areas.any():
         errors[:measured] += np.maximum.accumulate(rings[::-1])[::-1]
 
-    def misfit(logs: np.ndarray) -> np.ndarray:
-        shares, variances = np.exp(logs[:count]), np.exp(logs[count:])
-        model = radial_profile(shares, variances, radii)
-        if sky_ring is not None:
-            model[: len(radius)] -= radial_profile(shares, variances, np.array([sky_ring]))
-        tether = (logs - first) / np.repeat([3.0, 0.4], count)
-        enclosed = np.cumsum(areas * (model[:measured] - height)) / enclosed_error
-        return np.concatenate([(model - wanted) / errors, enclosed, tether])
+    tethers = np.repeat([3.0, 0.4], count)
 
-    logs = least_squares(misfit, first, bounds=(first - 8, first + 3), ftol=1e-4, max_nfev=40).x
+    def terms(logs: np.ndarray) -> np.ndarray:
+        """(radii, parameters): the model's slope by each log. The first `count` sum to it."""
+        shares, variances = np.exp(logs[:count]), np.exp(logs[count:])
+        exponents = 0.5 * np.append(radii, sky_ring or np.inf)[:, None] ** 2 / variances
+        gaussians = np.exp(-exponents) * shares / variances
+        slopes = np.hstack([gaussians, gaussians * (np.minimum(exponents, 1e3) - 1)])
+        slopes[:measured] -= slopes[-1]
+        return slopes[:-1]
+
+    def weigh(change: np.ndarray) -> np.ndarray:
+        """Columns of changes to the profile as pulls, and then as pulls on the enclosed light."""
+        enclosed = np.cumsum(areas[:, None] * change[:measured], axis=0)
+        return np.vstack([change / errors[:, None], enclosed / enclosed_error[:, None]])
+
+    def misfit(logs: np.ndarray) -> np.ndarray:
+        excess = terms(logs)[:, :count].sum(axis=1) - wanted
+        return np.append(weigh(excess[:, None]), (logs - first) / tethers)
+
+    def slopes(logs: np.ndarray) -> np.ndarray:
+        return np.vstack([weigh(terms(logs)), np.diag(1 / tethers)])
+
+    logs = least_squares(misfit, first, slopes, (first - 8, first + 3), ftol=1e-4, max_nfev=40).x
     order = np.argsort(logs[count:])
     shares = np.exp(logs[:count])[order]
     return shares / shares.sum(), np.exp(logs[count:])[order]

@@ -14,6 +14,7 @@ KERNEL fit_gaussians(Plane<const float> image, Plane<const float> weight, Span<c
         Gaussian fit = starts[i];
         Covariance shape = {fit.xx, fit.xy, fit.yy};
         const auto read = [&](int y, int x) {
+            prefetch(image[y + 4] + x), prefetch(weight[y + 4] + x);
             return Pixels{load(image, y, x) - fit.sky, load(weight, y, x) > 0.0f};
         };
         for (int iteration = 0; iteration < 25; ++iteration) {
@@ -41,7 +42,7 @@ KERNEL fit_gaussians(Plane<const float> image, Plane<const float> weight, Span<c
 }
 
 RECORD Sector {
-    float count, radius, light;  // sums over its usable pixels
+    float count, radius, light, squares;  // sums over its usable pixels
 };
 
 // `sectors` starts as zeros, and has a row for each star and lane, and a column for each ring.
@@ -67,7 +68,8 @@ KERNEL sum_octants(Plane<const float> image, Plane<const float> weight, Span<con
                     const float share = far == 0 ? 0.125f : near == 0 || near == far ? 0.5f : 1.0f;
                     Sector& sector = sectors[i * LANES + lane][ring];
                     sector = {sector.count + share, sector.radius + share * radius,
-                              sector.light + share * image[y][x]};
+                              sector.light + share * image[y][x],
+                              sector.squares + share * square(image[y][x])};
                 }
             }
         });

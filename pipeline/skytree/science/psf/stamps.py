@@ -50,7 +50,7 @@ def fit_cores(exposure: Exposure, guesses: np.ndarray) -> np.ndarray:
 
 
 def sum_sectors(exposure: Exposure, cores: np.ndarray) -> np.ndarray:
-    """(stars, octants, rings): the usable pixels' `count`, and summed `radius` and `light`."""
+    """(stars, octants, rings): a `Sector` of stamps.cpp."""
     backend, record, rings = exposure.backend, KERNELS.records["Sector"], len(RING_EDGES) - 1
     local = cores.copy()
     local["x"] -= exposure.window.x0

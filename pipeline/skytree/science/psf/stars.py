@@ -42,6 +42,7 @@ MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
 SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
+UNEVEN = 1.5  # times the variance that is expected within a sector
 
 SHAPE = ("log_sigma", "e1", "e2")
 
@@ -51,7 +52,7 @@ def _candidates(exposures: Sequence[Exposure]) -> np.ndarray:
     found = []
     for index, exposure in enumerate(exposures):
         pyramid, scale, backend = Pyramid.of(exposure), Scale(SEARCH_FWHM), exposure.backend
-        level = pyramid.background(scale).level  # with no structure, stars keep their shape
+        level = pyramid.medians(scale.cell)[1]  # with no structure, stars keep their shape
         significance, floor = pyramid.significance(scale, level), (1 - MIN_ISOLATION) * MIN_PEAK
         tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=floor, device=backend)
         branches = tree.branches(min_peak=MIN_PEAK)
@@ -81,22 +82,22 @@ def _snr(cores: np.ndarray) -> np.ndarray:
 def _sequence(cores: np.ndarray) -> float | None:
     """The log size at which sources crowd far more tightly than galaxies do, if there is one."""
     best, best_chance = None, CHANCE
+    log_sigma, e1, e2 = (cores[name].astype(np.float32) for name in SHAPE)
+    all_alike = (e1 - e1[:, None]) ** 2 + (e2 - e2[:, None]) ** 2 < SAME_SHAPE**2
+    all_alike &= abs(log_sigma - log_sigma[:, None]) < SEQUENCE_WIDTH
     # Faint galaxies outnumber the stars, so the sequence may show only among the brightest.
     for count in sorted({len(cores) >> halvings for halvings in range(5)} - {0}):
-        sizes, shapes = cores["log_sigma"][:count], cores["e1"][:count] + 1j * cores["e2"][:count]
-        offsets = (sizes - sizes[:, None]) / SEQUENCE_WIDTH
-        alike = (abs(offsets) < 1) & (abs(shapes - shapes[:, None]) < SAME_SHAPE)
-        inside, nearby = alike.sum(axis=1), (abs(offsets) < 7).sum(axis=1)
+        sizes, alike = cores["log_sigma"][:count], all_alike[:count, :count]
+        # How many sources lie below each one's size plus so many widths of the sequence.
+        edges = np.array([-7, -1.5, -0.5, 0.5, 1.5, 7])[:, None] * SEQUENCE_WIDTH
+        least, smaller, *steps, most = np.searchsorted(np.sort(sizes), sizes + edges)
+        inside, nearby = np.count_nonzero(alike, axis=1), most - least
         # A galaxy has about one chance in twenty of matching another in both size and shape.
         chance = bdtrc(inside - 2, nearby - 1, 1 / 20) * count
         # Compact galaxies may outnumber the stars at every brightness, but a gap lies between them.
-        on_it, above = ((abs(offsets - step) < 0.5).sum(axis=1) for step in (0, 1))
+        on_it, above = np.diff(steps, axis=0)
         apart = on_it - above > GAP_SIGMAS * np.sqrt(on_it + above)
-        tight = (
-            (inside >= MIN_STARS)
-            & ((inside > nearby / 4) | apart)
-            & ((offsets < -1.5).sum(axis=1) < inside / 2)
-        )
+        tight = (inside >= MIN_STARS) & ((inside > nearby / 4) | apart) & (smaller < inside / 2)
         score = np.where(tight, chance, 1.0)
         if score.min() < best_chance:
             centre = np.lexsort([-inside, score])[0]
@@ -145,28 +146,30 @@ def _stack(
     )
     star, _, rings = seen = np.nonzero(sums["count"])
     count = sums["count"][seen].astype(float)
-    radius, value, sky = (
-        sums["radius"][seen] / count,
-        sums["light"][seen] / count,
-        stars["sky"].copy(),
-    )
+    radius, value, squares = (sums[name][seen] / count for name in ("radius", "light", "squares"))
+    peak, prior, sky = stars["height"][star], moffat(radius), stars["sky"].copy()
+    # A neighbour makes a sector more uneven than noise and the star's own slope do.
+    uneven = np.maximum(squares - value**2 - UNEVEN * (1 + (0.25 * peak * prior) ** 2), 0)
+    weight = 1 / ((1 / count + uneven) / peak**2 + (0.03 * prior) ** 2 / count)
     outer = radius > SKY_RING * PROFILE_REACH
     for index in np.unique(star[outer]):
-        sky[index] = np.median(value[outer & (star == index)])
-    peak, prior = stars["height"][star], moffat(radius)
+        around = outer & (star == index)
+        sky[index] = _weighted_median(value[around], weight[around])
     height = (value - sky[star]) / peak - prior  # so that a ring's slope does not blur its median
-    weight = count / (peak**-2 + (0.03 * prior) ** 2)
-    order = np.argsort(rings + np.clip(height, -0.49, 0.49))
     points = []
-    for ring in np.split(order, np.flatnonzero(np.diff(rings[order])) + 1):
-        running = np.cumsum(weight[ring])
-        middle = np.average(radius[ring], weights=weight[ring])
-        median = height[ring[np.searchsorted(running, running[-1] / 2)]] + moffat(middle)
-        points.append(
-            (middle, median, math.hypot(1.5 / running[-1] ** 0.5, 0.004 * middle * median))
-        )
+    for ring in (np.flatnonzero(rings == number) for number in np.unique(rings)):
+        total = weight[ring].sum()
+        middle = radius[ring] @ weight[ring] / total
+        median = _weighted_median(height[ring], weight[ring]) + moffat(middle)
+        points.append((middle, median, math.hypot(1.5 / total**0.5, 0.004 * middle * median)))
     radius, height, error = np.array(points).T
     return radius, height, np.hypot(error, 0.003 * height)
+
+
+def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    order = np.argsort(values)
+    running = np.cumsum(weights[order])
+    return values[order[np.searchsorted(running, running[-1] / 2)]]
 
 
 def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) -> bool:

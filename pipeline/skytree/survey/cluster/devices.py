@@ -46,7 +46,7 @@ def gpu_slots() -> list[str]:
 def visible_gpus() -> list[str]:
     """This process's usable GPUs, each as `CUDA_VISIBLE_DEVICES` would name it."""
     if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
-        return []  # without waiting for Numba to load
+        return []
     from maxtree_gpu import cuda
 
     count = len(cuda.cards())
