@@ -23,6 +23,6 @@ class Flag(IntFlag):
     SPIKE = 1 << 5, "A spike, bleed trail or halo of the star `parent_id`; not primary"
     KNOT = 1 << 6, "A part of the galaxy `parent_id`; not primary"
     DUPLICATE = 1 << 7, "Another tile has the primary detection of this object"
-    DIFFUSE = 1 << 8, "Found only at a scale much coarser than the PSF"
+    DIFFUSE = 1 << 8, "Clear only at a scale much coarser than the PSF"
     UNCOVERED = 1 << 9, "Found only once brighter neighbours were subtracted (`method: model`)"
     NO_STARS = 1 << 10, "The tile has too few stars to measure its PSF, so the class is unknown"

@@ -31,6 +31,7 @@ NOISE_WINDOW, NOISE_WINDOWS = 512, 4
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
 MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
+PSF_DISAGREES = 0.2  # in the log of the width
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
 
@@ -173,6 +174,27 @@ def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -
     return Detector(background, background.noise, dead_depth=depth if dead else None)
 
 
+def _choose_psf(seen: Psf, fwhm: float | None, image: np.ndarray | None, notes: list[str]) -> Psf:
+    """The user's PSF, checked against the one that the stars show; or else that one."""
+    if image is not None:
+        key, given = "psf.image", psf_of_image(image, seen.tile_shape)
+    elif fwhm is not None:
+        key, given = "psf.fwhm", psf_of_width(fwhm, seen.tile_shape, trusted=True)
+    else:
+        if not seen.trusted:
+            notes.append(
+                "too few stars to measure the PSF, so classes are unknown; "
+                "set psf.fwhm or psf.image"
+            )
+        return seen
+    if seen.trusted and abs(math.log(given.fwhm / seen.fwhm)) > PSF_DISAGREES:
+        notes.append(
+            f"{key} is {given.fwhm / seen.fwhm:.2f} times as wide as the stars are, "
+            "so classes and PSF fluxes are in doubt"
+        )
+    return replace(given, mostly_stars=seen.mostly_stars)
+
+
 def measure_tile(
     source: PixelSource,
     backend: Backend,
@@ -194,18 +216,10 @@ def measure_tile(
     rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
     detector = replace(detector, unit=detector.unit * max(rough, 0.5))
 
-    if psf_image is not None:
-        psf = psf_of_image(psf_image, source.shape)
-    elif fwhm is not None:
-        psf = psf_of_width(fwhm, source.shape, trusted=True)
-    else:
-        psf = measure_psf(
-            _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend), source.shape
-        )
-    if not psf.trusted:
-        notes.append(
-            "too few stars to measure the PSF, so classes are unknown; set psf.fwhm or psf.image"
-        )
+    seen = measure_psf(
+        _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend), source.shape
+    )
+    psf = _choose_psf(seen, fwhm, psf_image, notes)
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
     if background.weights_hold_photons:

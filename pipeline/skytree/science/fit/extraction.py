@@ -18,12 +18,14 @@ from skytree.science.fit.deblend import CROWDED_LOOKS, find_sources
 from skytree.science.fit.family.family import Family, find_family
 from skytree.science.fit.frame import prepare
 from skytree.science.fit.measure.measure import Columns, measure
+from skytree.science.fit.model import EXTENDED, LOG_RADIUS
 from skytree.science.fit.scene import Scene
 from skytree.science.fit.search import residual_pyramid, significance
 from skytree.science.image.transfer import HOST
 from skytree.science.objects.segments import runs_of
 
 DIFFUSE_SCALE = 2
+MARGINAL = 6.0  # sigmas
 
 
 def extract(
@@ -104,6 +106,9 @@ def _describe_branches(scene: Scene, family: Family, calibration: FitCalibration
 
 
 def _detection_flags(scene: Scene) -> np.ndarray:
-    diffuse = scene.peaks["scale"] >= DIFFUSE_SCALE
+    wide = scene.models[:, EXTENDED] * np.exp(scene.models[:, LOG_RADIUS]) > 3 * scene.psf.fwhm
+    # A peak of the noise may lift a diffuse source just over a finer scale's threshold.
+    lifted = wide & (scene.peaks["peak"] < MARGINAL)
+    diffuse = (scene.peaks["scale"] >= DIFFUSE_SCALE) | lifted
     uncovered = (scene.look > 0) & (scene.peaks["scale"] == 0)
     return (int(Flag.DIFFUSE) * diffuse + int(Flag.UNCOVERED) * uncovered).astype(np.int32)

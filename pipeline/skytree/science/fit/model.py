@@ -37,7 +37,7 @@ MIXTURE_SHAPE = (24, 11)
 # A Gaussian as it is drawn: its quadratic form, its peak, and the squared distance where it ends.
 _XX, _XY, _YY, _PEAK, _END = range(5)
 
-MERGE_RATIO = 2.5  # Gaussians with variances this close merge; it lowers the peak by up to 6%
+MERGE_RATIO = 2.0  # Gaussians with variances this close merge; it lowers the peak by up to 4%
 MAX_REACH = 512.0  # pixels
 FAINTEST_DRAWN = 0.02  # in units of the noise
 LEAST_DRAWN = 3.2  # half-light radii, which hold most of the light of even the faintest model

@@ -23,7 +23,7 @@ KERNEL normalise(RealPlane data, Plane<const float> raw_weight, Plane<const bool
         const Doubles raw = load(data, y, x);
         const Floats above_level = convert<Floats>((raw - to.level) * to.per_noise);
         const Floats value = (above_level - interpolate(sky_rows, sky_grid, y, x)) * to.per_unit;
-        Floats w = raw_weight.height ? load(raw_weight, y, x) * to.weight_scale : filled(1);
+        Floats w = (raw_weight.height ? load(raw_weight, y, x) : filled(1)) * to.weight_scale;
         if (noise_rows.height) w /= square(interpolate(noise_rows, noise_grid, y, x));
 
         const Mask usable = (absolute(value) < WILDEST) & (w > 0.0f) & (w < 1e30f);

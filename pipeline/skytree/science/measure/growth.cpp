@@ -135,7 +135,7 @@ struct Curve {
 constexpr int SKY_RINGS = 3;  // the outermost, which are the last quarter of the reach
 constexpr float SKY_SIGMAS = 2.0f;
 // The Kron moment is taken within this share of the reach. The ellipse holds so much of a galaxy.
-constexpr float KRON_FACTOR = 2.5f, KRON_SEARCH = 0.57f, KRON_SHARE = 0.92f;
+constexpr float KRON_FACTOR = 2.5f, KRON_SEARCH = 0.57f, LEAST_SHARE = 0.88f, MOST_SHARE = 0.96f;
 
 // The level of the outer rings, of which less is kept if it may be noise.
 DEVICE void find_sky(const Ring* rings, float most, Growth& result) {
@@ -181,8 +181,9 @@ KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<c
         result.petro_area = curve.within(curve.area, 2 * result.petro_radius);
         result.outer = curve.light[RINGS - SKY_RINGS];
         result.outer_area = curve.area[RINGS - SKY_RINGS];
-        result.r50 = curve.radius_holding(0.5f * result.kron / KRON_SHARE);
-        result.r90 = curve.radius_holding(0.9f * result.kron / KRON_SHARE);
+        const float all = clip(result.outer, result.kron / MOST_SHARE, result.kron / LEAST_SHARE);
+        result.r50 = curve.radius_holding(0.5f * all);
+        result.r90 = curve.radius_holding(0.9f * all);
         results[i] = result;
     });
 }

@@ -7,6 +7,9 @@ RECORD Centroid {
     float x, y, variance;  // of each coordinate
 };
 
+constexpr int MOST_STEPS = 8;
+constexpr float LEAST_STEP = 0.02f;  // in the window's sigmas
+
 // Move a round Gaussian window of each `sigma` onto the light, as for SExtractor's XWIN_IMAGE.
 KERNEL find_centroids(Plane<const float> image, Plane<const float> weight, Plane<const int> labels,
                     Span<const Target> targets, Span<const float> sigmas,
@@ -21,13 +24,14 @@ KERNEL find_centroids(Plane<const float> image, Plane<const float> weight, Plane
             return Pixels{where(own, load(image, y, x) - at.sky, 0.0f), own};
         };
         float gain = 2, light = 0;
-        for (int iteration = 0; iteration < 3; ++iteration) {
+        for (int iteration = 0; iteration < MOST_STEPS; ++iteration) {
             const Moments m = windowed_moments(read, at.x, at.y, {size, 0, size}, 3.0f);
             // A window moved by d moves the centroid by d spread / size. This is Newton's step.
             gain = 1 / (1 - clip((m.spread.xx + m.spread.yy) / 2 / size, 0.2f, 0.7f));
             at.x = clip(at.x + gain * m.dx, targets[i].x - sigma, targets[i].x + sigma);
             at.y = clip(at.y + gain * m.dy, targets[i].y - sigma, targets[i].y + sigma);
             light = m.light;
+            if (square(gain * m.dx) + square(gain * m.dy) < square(LEAST_STEP) * size) break;
         }
         const float variance =
             light > 0 ? 1.5707963f * square(gain * size / light) : not_a_number();

@@ -33,7 +33,7 @@ PRIOR_WIDTH = np.array([1.5, 0.5, 0.6, 0.2, 0.25, 0.1, 0.7])
 BOUNDS = [(-6, 6), (-2, 4), (-1.5, 5), (-1.5, 4), (-4, 1.5), (-2, 2), (-3, 4)]
 COMPANION_SPREAD = 0.2
 LOCUS_ERRORS = (0, 0.04, 0.06, 0.1, 0.18, 0.35, 0.7, np.inf)
-LOCUS_REACH, MIN_LOCUS_STARS = 0.5, 12
+LOCUS_REACH, LOCUS_WIDTH, MIN_LOCUS_STARS = 0.5, 0.06, 12
 MAX_BRANCH_SHARE = 0.5
 BLEND_DOUBT = 0.3
 CROWD_DOUBT = 3.0  # in a cluster's heart, a spread is mostly that of unseen neighbours
@@ -114,14 +114,13 @@ def star_probability(
     return everyone.evaluate(PRIOR + PRIOR_WIDTH * best.x)[0]
 
 
-def _mode(values: np.ndarray) -> float:
-    """The half-sample mode (Bickel and Frühwirth 2006), stopped while it is still an average."""
-    values = np.sort(values)
-    for _ in range(2):
-        half = (len(values) + 1) // 2
-        start = np.argmin(values[half - 1 :] - values[: len(values) - half + 1])
-        values = values[start : start + half]
-    return float(values.mean())
+def _locus(spread: np.ndarray, error: np.ndarray) -> float:
+    """The mode nearest to zero, by mean shift: the highest one may be that of small galaxies."""
+    centre, width = 0.0, np.hypot(error, LOCUS_WIDTH)
+    for _ in range(12):
+        weight = np.exp(-0.5 * ((spread - centre) / width) ** 2) / width**2
+        centre = float(weight @ spread / (weight.sum() + 1))
+    return centre
 
 
 def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +133,8 @@ def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, n
     for low, high in pairwise(LOCUS_ERRORS):
         near = (error >= low) & (error < high) & (abs(spread) < LOCUS_REACH + 4 * error)
         if near.sum() >= MIN_LOCUS_STARS:
-            centres.append(_mode(spread[near]) if low < LOCUS_REACH / 6 else centres[-1] / 2)
+            sharp = low < LOCUS_REACH / 6
+            centres.append(_locus(spread[near], error[near]) if sharp else centres[-1] / 2)
             pulls = (centres[-1] - spread[near]) / error[near]
             width = np.quantile(np.append(pulls[pulls > 0], [0.5, 1.0, 1.5]), 0.68)
             levels.append(np.log(np.median(error[near])))

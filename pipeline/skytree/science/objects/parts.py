@@ -21,6 +21,7 @@ from skytree.science.psf.profile import Psf
 STAR_ROUGHNESS, GALAXY_ROUGHNESS, POINT_ROUGHNESS = 0.03, 0.25, 0.12
 POINT_AREA, CLEAR_POINT = 1.4, 15.0  # a branch's area over a star's, and its contrast in sigmas
 CROWDED_POINT_AREA = 3.0  # among stars, a larger one is only a blend of them
+CLUSTER_POINTS = 0.4  # the least share of a star cluster's clear peaks that are points
 # On a host's light, the threshold is CONFUSION times the tenth highest peak within 400 beams.
 LIT, BEAMS, NTH_PEAK, CONFUSION = 1.5, 400, 10, 6.0
 MOST_PEAKS = 40
@@ -39,10 +40,12 @@ def find_wholes(forest: Forest, psf: Psf, inverse_gain: float) -> np.ndarray:
     smooth = np.maximum(probe["median"] * gain, 0)
     saddle = joined * np.maximum(branches.saddle[own] + probe["under"] * gain - smooth, 0)
 
-    neighbour, host = _nearest_holders(forest)[sources], _hosts(forest)[sources]
+    hosts = _hosts(forest)
+    neighbour, host = _nearest_holders(forest)[sources], hosts[sources]
     area = area_ratios(forest, psf)
-    among_stars = (area[sources] < CROWDED_POINT_AREA) & psf.mostly_stars
     is_clear = (branches.peak - branches.saddle)[forest.finest] > CLEAR_POINT
+    among_stars = (area[sources] < CROWDED_POINT_AREA) & psf.mostly_stars
+    among_stars &= ~_is_knotty(hosts, area, is_clear)[host]
     roughness = np.select(
         [(area[host] < POINT_AREA) | among_stars, ((area < POINT_AREA) & is_clear)[sources]],
         [STAR_ROUGHNESS, POINT_ROUGHNESS],
@@ -102,6 +105,16 @@ def _hosts(forest: Forest) -> np.ndarray:
     seen = (forest.holders != NONE) & np.vstack([kept[:1], kept[:-1]])
     coarsest = forest.holders[(scales * seen).max(axis=0), np.arange(len(forest))]
     return np.where(seen.any(axis=0), coarsest, _nearest_holders(forest))
+
+
+def _is_knotty(hosts: np.ndarray, area: np.ndarray, is_clear: np.ndarray) -> np.ndarray:
+    """Whether the clear peaks on each source are mostly wider than stars, as a cluster's are not."""
+    held = is_clear & (hosts != NONE)
+    peaks, points = (
+        np.bincount(hosts[chosen], minlength=len(hosts))
+        for chosen in (held, held & (area < POINT_AREA))
+    )
+    return points + 1 < CLUSTER_POINTS * peaks
 
 
 def _confusion(forest: Forest, own: np.ndarray, wanted: np.ndarray, psf: Psf) -> np.ndarray:

@@ -113,7 +113,8 @@ def _follow_drift(
     drift = np.zeros((6, 3))
     drift[0] = np.median(shapes[abs(shapes[:, 0] - log_sigma) < SEQUENCE_WIDTH], axis=0)
     noise = np.array([1.0, 2.0, 2.0]) / _snr(cores)[:, None]
-    scatter = np.array([0.5, 1.0, 1.0]) * SEQUENCE_WIDTH
+    # Were the scatter let grow, it would take in the smallest galaxies and then all of them.
+    scatter = widest = np.array([0.5, 1.0, 1.0]) * SEQUENCE_WIDTH
     stars = abs(shapes[:, 0] - log_sigma) < SEQUENCE_WIDTH
     for _ in range(8):
         error = np.hypot(noise, scatter)
@@ -128,10 +129,19 @@ def _follow_drift(
         design = np.vstack([terms[stars, :used] * weight, np.eye(used)[1:] / 0.05])
         wanted = np.vstack([shapes[stars] * weight, np.zeros((used - 1, 3))])
         drift[:] = 0
-        drift[:used] = np.linalg.lstsq(design, wanted)[0]
-        offsets = (shapes - terms @ drift)[stars][: max(stars.sum() // 2, MIN_STARS)]
-        scatter = np.maximum(1.5 * np.median(abs(offsets), axis=0), [0.004, 0.01, 0.01])
+        drift[:used] = _shrunk_fit(design, wanted)
+        offsets = (shapes - terms @ drift)[stars][: max(stars.sum() // 4, MIN_STARS)]
+        scatter = np.clip(1.5 * np.median(abs(offsets), axis=0), [0.004, 0.01, 0.01], widest)
     return drift, cores[stars]
+
+
+def _shrunk_fit(design: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Least squares, drawn towards the first term alone as far as the rest may be fitting noise."""
+    full, constant = np.linalg.lstsq(design, wanted)[0], np.zeros((design.shape[1], 3))
+    constant[:1] = np.linalg.lstsq(design[:, :1], wanted)[0]
+    left, before = (((design @ fit - wanted) ** 2).sum(axis=0) for fit in (full, constant))
+    by_chance = left * len(full) / len(design)
+    return full + (constant - full) * np.minimum(by_chance / np.maximum(before - left, 1e-12), 1)
 
 
 def _stack(
@@ -182,6 +192,16 @@ def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) 
     return bool((scatter > math.hypot(MAX_SCATTER, 1.5 / np.median(_snr(brighter)))).all())
 
 
+def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The drift and the stars. If a sequence turns out to be of galaxies, they may lie below it."""
+    while (log_sigma := _sequence(cores)) is not None:
+        drift, stars = _follow_drift(cores, log_sigma, shape)
+        if not _are_galaxies(stars, drift, shape):
+            return drift, stars
+        cores = cores[cores["log_sigma"] < max(log_sigma, drift[0, 0]) - SEQUENCE_WIDTH]
+    return None
+
+
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
     smallest = np.quantile(cores["log_sigma"], 0.05) if len(cores) else None
     fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
@@ -191,13 +211,11 @@ def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
 def measure_psf(exposures: Sequence[Exposure], shape: tuple[int, int]) -> Psf:
     """The PSF of the tile that these exposures sample; without stars, an untrusted guess."""
     cores = _candidates(exposures)
-    log_sigma = _sequence(cores)
-    if log_sigma is None:
+    found = _stars_among(cores, shape)
+    if found is None:
         return _guess(cores, shape)
-    share = float(np.mean(cores["log_sigma"] < log_sigma + 3 * SEQUENCE_WIDTH))
-    drift, stars = _follow_drift(cores, log_sigma, shape)
-    if _are_galaxies(stars, drift, shape):
-        return _guess(cores, shape)
+    drift, stars = found
+    share = float(np.mean(cores["log_sigma"] < drift[0, 0] + 3 * SEQUENCE_WIDTH))
     sky_ring = (1 + SKY_RING) / 2 * PROFILE_REACH
     shares, variances = fit_profile(*_stack(exposures, stars), sky_ring=sky_ring)
     return Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)

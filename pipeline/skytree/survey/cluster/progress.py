@@ -39,7 +39,7 @@ class Progress:
     @contextmanager
     def counting(self, pixels: int) -> Iterator[None]:
         self._total, self._done, self._first = pixels, 0, None
-        watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        watched = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         if self._quiet or not watched or not pixels:
             yield
             return
