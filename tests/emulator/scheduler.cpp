@@ -279,7 +279,8 @@ void emulator_barrier(int line) {
     void __tsan_write##bytes(void* cell) { access(cell, bytes, false, bytes); }
 HOOKS(1)
 HOOKS(2)
-HOOKS(4) HOOKS(8) HOOKS(16)
+HOOKS(4)
+HOOKS(8) HOOKS(16)
 
     // A whole record is copied a field at a time.
     void __tsan_read_range(void* cell, long bytes) {

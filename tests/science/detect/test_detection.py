@@ -49,7 +49,10 @@ def test_a_faint_star_is_found_on_the_slope_of_an_elliptical(method):
     image = add_galaxy(starry(), 128, 128, sersic(4, 10, 4e4, 0.8))
     seen = Observation(add_stars(image, 142.3, 133.6, 30 * STAR_NOISE), method=method)
     assert len(seen.near(128, 128, 50)) == 2
-    assert seen.at(142.3, 133.6)["flux_psf"] == pytest.approx(30 * STAR_NOISE, rel=0.2)
+    star = seen.at(142.3, 133.6)
+    assert star["flags"] & Flag.BLENDED
+    if method == "model":  # only a fit takes the host's light out of it
+        assert star["flux_psf"] == pytest.approx(30 * STAR_NOISE, rel=0.2)
 
 
 @pytest.mark.parametrize(("widths", "ratio"), [(1.0, 1.0), (1.3, 0.4), (2.0, 0.1)])

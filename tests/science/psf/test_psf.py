@@ -13,6 +13,7 @@ from sky_samples import (
     lattice,
     noise,
     sersic,
+    starry,
 )
 from skytree.core.errors import SkytreeError
 from skytree.flags import Flag
@@ -119,3 +120,9 @@ def test_a_psf_with_diffraction_rings_keeps_their_light():
         image += stamp.array
     seen = Observation(image)
     assert np.median(seen.at(x, y)["flux_total"]) == pytest.approx(3000, rel=0.08)
+
+
+@pytest.mark.parametrize(("fwhm", "doubted"), [(FWHM, False), (1.5 * FWHM, True)])
+def test_a_given_width_that_the_stars_contradict_is_noted(fwhm, doubted):
+    notes = calibrate(starry(), fwhm=fwhm, method="tree").notes
+    assert any("psf.fwhm is 1.4" in note for note in notes) == doubted

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 import skytree
 from skytree import cli, demo, demo_bands
 from skytree.core.pixels import Window
+from skytree.flags import Flag
 
 ROOT = Path(__file__).parents[3]
 CHUNKED = {"compute.chunk_size": 300}
@@ -147,7 +148,9 @@ def test_forced_photometry_measures_every_position_in_every_band(tmp_path, metho
         rows = forced[forced["id"] == name]
         assert sorted(rows["band"]) == ["g", "i", "r"]
         wanted = [source[f"mag_{band}"] for band in rows["band"]]
-        np.testing.assert_allclose(rows["mag_total"], wanted, atol=0.12)
+        # The tree masks the neighbour's core, but does not subtract its wings.
+        blended = (rows["flags"] & Flag.BLENDED > 0) & (method == "tree")
+        assert (abs(rows["mag_total"] - wanted) < np.where(blended, 0.2, 0.12)).all()
         assert rows["source_id"][0] == matched(Table(source), finished.catalog)[1]["id"][0]
 
     empty = forced[forced["id"] == "blank"]
@@ -191,7 +194,8 @@ def test_injected_stars_are_lost_at_the_tiles_depth(field, whole, method):
     )
     assert bright["completeness"] > 0.93 and abs(bright["flux_bias"]) < 0.02
     assert bright["flux_scatter"] < 0.04 and bright["as_star"] > 0.9
-    assert 0.45 < marginal["completeness"] < 0.9 and marginal["flux_bias"] > bright["flux_bias"]
+    least = {"model": 0.45, "tree": 0.35}[method]  # the tree's finest filter is not a matched one
+    assert least < marginal["completeness"] < 0.9 and marginal["flux_bias"] > bright["flux_bias"]
     assert lost["completeness"] < 0.05 and lost["injected"] == 100
 
 

@@ -21,7 +21,7 @@ from skytree.science.psf.profile import Psf
 STAR_ROUGHNESS, GALAXY_ROUGHNESS, POINT_ROUGHNESS = 0.03, 0.25, 0.12
 POINT_AREA, CLEAR_POINT = 1.4, 15.0  # a branch's area over a star's, and its contrast in sigmas
 CROWDED_POINT_AREA = 3.0  # among stars, a larger one is only a blend of them
-CLUSTER_POINTS = 0.4  # the least share of a star cluster's clear peaks that are points
+KNOT_AREA = 1.6  # most of a cluster's clear peaks are smaller, and most of a spiral's are larger
 # On a host's light, the threshold is CONFUSION times the tenth highest peak within 400 beams.
 LIT, BEAMS, NTH_PEAK, CONFUSION = 1.5, 400, 10, 6.0
 MOST_PEAKS = 40
@@ -108,13 +108,10 @@ def _hosts(forest: Forest) -> np.ndarray:
 
 
 def _is_knotty(hosts: np.ndarray, area: np.ndarray, is_clear: np.ndarray) -> np.ndarray:
-    """Whether the clear peaks on each source are mostly wider than stars, as a cluster's are not."""
+    """Whether the clear peaks on each source are mostly wider than stars, unlike a cluster's."""
     held = is_clear & (hosts != NONE)
-    peaks, points = (
-        np.bincount(hosts[chosen], minlength=len(hosts))
-        for chosen in (held, held & (area < POINT_AREA))
-    )
-    return points + 1 < CLUSTER_POINTS * peaks
+    excess = np.log(np.clip(area[held], 1, CROWDED_POINT_AREA) / KNOT_AREA)
+    return np.bincount(hosts[held], excess, len(hosts)) > 1
 
 
 def _confusion(forest: Forest, own: np.ndarray, wanted: np.ndarray, psf: Psf) -> np.ndarray:

@@ -79,7 +79,7 @@ def _snr(cores: np.ndarray) -> np.ndarray:
     return cores["height"] * np.exp(cores["log_sigma"]) * np.sqrt(np.pi)
 
 
-def _sequence(cores: np.ndarray) -> float | None:
+def _sequence(cores: np.ndarray, below: float) -> float | None:
     """The log size at which sources crowd far more tightly than galaxies do, if there is one."""
     best, best_chance = None, CHANCE
     log_sigma, e1, e2 = (cores[name].astype(np.float32) for name in SHAPE)
@@ -98,7 +98,7 @@ def _sequence(cores: np.ndarray) -> float | None:
         on_it, above = np.diff(steps, axis=0)
         apart = on_it - above > GAP_SIGMAS * np.sqrt(on_it + above)
         tight = (inside >= MIN_STARS) & ((inside > nearby / 4) | apart) & (smaller < inside / 2)
-        score = np.where(tight, chance, 1.0)
+        score = np.where(tight & (sizes < below), chance, 1.0)
         if score.min() < best_chance:
             centre = np.lexsort([-inside, score])[0]
             best, best_chance = float(np.median(sizes[alike[centre]])), score.min()
@@ -194,11 +194,12 @@ def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) 
 
 def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray] | None:
     """The drift and the stars. If a sequence turns out to be of galaxies, they may lie below it."""
-    while (log_sigma := _sequence(cores)) is not None:
+    below = math.inf
+    while (log_sigma := _sequence(cores, below)) is not None:
         drift, stars = _follow_drift(cores, log_sigma, shape)
         if not _are_galaxies(stars, drift, shape):
             return drift, stars
-        cores = cores[cores["log_sigma"] < max(log_sigma, drift[0, 0]) - SEQUENCE_WIDTH]
+        below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
     return None
 
 
