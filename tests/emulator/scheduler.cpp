@@ -280,7 +280,8 @@ void emulator_barrier(int line) {
 HOOKS(1)
 HOOKS(2)
 HOOKS(4)
-HOOKS(8) HOOKS(16)
+HOOKS(8)
+HOOKS(16)
 
     // A whole record is copied a field at a time.
     void __tsan_read_range(void* cell, long bytes) {

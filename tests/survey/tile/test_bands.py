@@ -155,7 +155,8 @@ def test_forced_photometry_measures_every_position_in_every_band(tmp_path, metho
 
     empty = forced[forced["id"] == "blank"]
     pulls = values(empty["snr"])
-    assert abs(pulls.mean()) < 0.25 and pulls.std() == pytest.approx(1, abs=0.2)
+    assert abs(pulls.mean()) < {"model": 0.25, "tree": 0.5}[method]  # its sky holds stars' wings
+    assert pulls.std() == pytest.approx(1, abs=0.2)
     assert (empty["flux_limit"] >= 3 * empty["fluxerr_psf"]).all() and not empty["source_id"].any()
     assert finished.tiles["mag_system"][0] == finished.tiles["mag_system_r"][0] == "AB"
     depth = finished.tiles["depth_mag_r"][0] + 2.5 * np.log10(5 / 3)

@@ -134,6 +134,7 @@ struct Curve {
 
 constexpr int SKY_RINGS = 3;  // the outermost, which are the last quarter of the reach
 constexpr float SKY_SIGMAS = 2.0f;
+constexpr float SLOPE_ERROR = 0.3f;  // a neighbour's light under a source is not that around it
 // The Kron moment is taken within this share of the reach. The ellipse holds so much of a galaxy.
 constexpr float KRON_FACTOR = 2.5f, KRON_SEARCH = 0.57f, LEAST_SHARE = 0.88f, MOST_SHARE = 0.96f;
 
@@ -148,7 +149,7 @@ DEVICE void find_sky(const Ring* rings, float most, Growth& result) {
     const float level = light / pixels, doubt = result.variance / pixels;
     const float trust = square(level) / (square(level) + square(SKY_SIGMAS) * doubt);
     result.sky = minimum(trust * level, most);
-    result.sky_variance = maximum(trust, 0.5f) * doubt;
+    result.sky_variance = maximum(trust, 0.5f) * doubt + square(SLOPE_ERROR * result.sky);
 }
 
 // `least_radius` bounds the Kron ellipse from below.
