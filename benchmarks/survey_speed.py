@@ -4,7 +4,6 @@
     python benchmarks/survey_speed.py DIR [SECTION...] [--scale 0.1]
 
 race     32 tiles of 2048² against SExtractor (yardstick/race.py), and each stage's share
-gpu      256 such tiles on all cores, with each `--device`
 seams    `cluster` in chunks of 600 pixels against the same tile whole; then an 8000² mosaic of
          it in chunks of the default size, whose halos have no room to hold its giants
 huge     a 20,000² tile against a 4096² one: memory per process, and time per pixel
@@ -20,7 +19,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import hashlib
 import itertools
 import statistics
 import subprocess
@@ -35,7 +33,6 @@ from astropy.io import fits
 from scipy.spatial import KDTree
 
 import skytree
-from maxtree_gpu import cuda
 
 SKYTREE = [sys.executable, "-m", "skytree"]
 RACE = Path(__file__).with_name("yardstick") / "race.py"
@@ -103,23 +100,6 @@ def race(fields: Path, work: Path, scale: float) -> None:
         shares["start-up, idle and the rest"] = ours - sum(shares.values())
         for stage, seconds in shares.items():
             print(f"    {stage:28} {seconds:5.1f} s {seconds / ours:4.0%}")
-
-
-def gpu(fields: Path, work: Path, scale: float) -> None:
-    if not cuda.available():
-        print("gpu: there is none")
-        return
-    tiles, catalogs = race_tiles(fields, work, 256 * scale), set()
-    timed(*run_command(next(tiles.iterdir()), "--device", "cuda")[0])  # compiles for the card
-    print(f"gpu: {cuda.cards()[0]}")
-    for device in ("cpu", "auto", "cuda"):
-        command, out = run_command(tiles, "--device", device)
-        seconds, record = timed(*command), skytree.open(out).record
-        catalogs.add(hashlib.sha256((out / "catalog.csv").read_bytes()).digest())
-        working, used = sum(record["stage_seconds"].values()), ", ".join(record["devices"])
-        print(f"  {device:4} {seconds:5.1f} s, {working:.0f} s of work", end=": ")
-        print(f"{record['tiles']} tiles by {record['workers']} ({used})", flush=True)
-    print("  the catalogs are the same" if len(catalogs) == 1 else "  the catalogs DIFFER")
 
 
 def seams(fields: Path, work: Path, scale: float) -> None:
@@ -228,7 +208,7 @@ def start(fields: Path, work: Path, scale: float) -> None:
     print(f"  --help {statistics.median(helps):.2f} s (0.3)")
 
 
-SECTIONS = {section.__name__: section for section in (race, gpu, seams, huge, many, forced, start)}
+SECTIONS = {section.__name__: section for section in (race, seams, huge, many, forced, start)}
 
 
 def main() -> None:

@@ -283,10 +283,8 @@ HOOKS(4)
 HOOKS(8)
 HOOKS(16)
 
-    // A whole record is copied a field at a time.
-    void __tsan_read_range(void* cell, long bytes) {
-    access(cell, bytes, true, 4);
-}
+// A whole record is copied a field at a time.
+void __tsan_read_range(void* cell, long bytes) { access(cell, bytes, true, 4); }
 void __tsan_write_range(void* cell, long bytes) { access(cell, bytes, false, 4); }
 void __tsan_init() {}
 }
