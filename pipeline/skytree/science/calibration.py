@@ -17,6 +17,7 @@ from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales
 from skytree.science.image.background import (
     Background,
     dead_depth,
+    is_padded,
     lacks_photons,
     measure_background,
 )
@@ -158,20 +159,24 @@ def _mask(pixels: Pixels, window: Window, detector: Detector, backend: Backend) 
 def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -> Detector | None:
     """The sky and the pixels' noise: once to find any dead pixels, and then without them."""
     cells = summarise(source, backend)
-    background, dead = measure_background(cells, source.shape), 0
-    depth = dead_depth(cells, background) if background else None
-    if background and depth:
-        rough = Detector(background, background.noise, dead_depth=depth)
-        cells = summarise(source, backend, partial(_mask, detector=rough, backend=backend))
-        dead = background.usable_pixels - int(cells["good"].sum())
-        background = measure_background(cells, source.shape)
+    background = measure_background(cells, source.shape)
     if background is None:
         return None
-    if dead:
-        notes.append(f"masked {dead:,} pixels as dead or as fill values, being far from the sky")
+    depth, padded = dead_depth(cells, background), is_padded(cells, background)
+    detector = Detector(background, background.noise, dead_depth=depth, padded=padded)
+    if depth or padded:
+        cells = summarise(source, backend, partial(_mask, detector=detector, backend=backend))
+        dead = background.usable_pixels - int(cells["good"].sum())
+        if (background := measure_background(cells, source.shape)) is None:
+            return None
+        detector = replace(detector, background=background, unit=background.noise)
+        if dead:
+            notes.append(f"masked {dead:,} pixels as dead or as fill values")
+        else:
+            detector = replace(detector, dead_depth=None, padded=False)
     if lacks_photons(cells):
         notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
-    return Detector(background, background.noise, dead_depth=depth if dead else None)
+    return detector
 
 
 def _choose_psf(seen: Psf, fwhm: float | None, image: np.ndarray | None, notes: list[str]) -> Psf:

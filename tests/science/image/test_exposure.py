@@ -13,6 +13,8 @@ FAULTS = {
     "a border of -1e30": (BORDER, -1e30),
     "a dead column": (np.s_[:, 130], 0),
     "a dead amplifier": (np.s_[300:, :190], -50),
+    "padding at the sky's level": (np.s_[:, :150], 100.5),
+    "a gap between chips, filled with the sky": (np.s_[:, 140:180], 100),
     "one dead pixel": (np.s_[64, 64], -500),
 }
 
@@ -37,3 +39,9 @@ def test_the_negative_sources_of_a_difference_image_are_not_dead_pixels():
     seen = Observation(add_stars(sky(), X[:9] + 16, Y[:9] + 16, -3000), method="tree")
     assert not seen.calibration.notes and not seen.check_image("mask").any()
     assert len(seen.at(X, Y)) >= len(seen.primary) - 4
+
+
+@pytest.mark.parametrize("sigma", [0.4, 0.7, 1, 3])
+def test_whole_counts_with_little_noise_are_not_padding(sigma):
+    counts = np.round(sigma * (sky() - 100) + 100).astype(np.float32)
+    assert not Observation(counts, method="tree").check_image("mask").any()

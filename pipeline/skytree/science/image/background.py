@@ -23,6 +23,7 @@ FENCE = 10.0  # in the spread of the cells' levels
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
 BRIGHTEST_CELLS = 64
 MIN_EVEN_CELLS = 16
+MOST_FLAT = 0.1  # of a cell's 2×2 blocks, by chance, if its noise is one count or more
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
 
@@ -187,6 +188,17 @@ def dead_depth(cells: np.ndarray, background: Background) -> float | None:
     )
     depth = DEAD_SIGMAS + SKY_ERRORS * max(float(np.quantile(level[cells["noise"] > 0], 0.75)), 0)
     return depth if (lowest[cells["good"] > 0] > depth).any() else None
+
+
+def is_padded(cells: np.ndarray, background: Background) -> bool:
+    """Whether some cells near the sky's level are flat, where the tile's noise allows none."""
+    full = cells[cells["good"] >= cells["good"].max() / 4]
+    share = full["flat"] / full["good"]
+    noisy = full["noise"][share <= MOST_FLAT]
+    faint = full["lowest"] < background.level + DEAD_SIGMAS * background.noise
+    return bool(
+        len(noisy) and _is_even(noisy, background.level) and (share[faint] > 2 * MOST_FLAT).any()
+    )
 
 
 def lacks_photons(cells: np.ndarray) -> bool:

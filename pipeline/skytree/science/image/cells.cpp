@@ -9,6 +9,7 @@ constexpr int ACROSS = CELL / LANES;
 
 RECORD Cell {
     double good;    // how many pixels are usable
+    double flat;    // how many 2 x 2 blocks do not change along their rows
     double level;   // the median of the means of 8 x 8 blocks, which ignores small sources
     double noise;   // of a pixel of weight 1
     double weight;  // the mean
@@ -63,7 +64,7 @@ DEVICE void read_cell(Raw raw, int top, int left, Cell& cell, Squares& squares) 
     const Doubles none = {};
     double means[ACROSS * ACROSS];
     int blocks = 0;
-    Doubles weights = none, low = none + 1e308, high = none - 1e308;
+    Doubles weights = none, flat = none, low = none + 1e308, high = none - 1e308;
     ROLLED for (int column = 0; column < ACROSS; ++column) {
         const int x = column * LANES;
         const Doubles beyond =
@@ -75,6 +76,7 @@ DEVICE void read_cell(Raw raw, int top, int left, Cell& cell, Squares& squares) 
             const Sample pixel = sample(raw, top + row, left + x);
             const Doubles step = pixel.value + beyond - sample(raw, top + row, left + x + 1).value;
             squares[row][column] = weight * square(above - step) * 0.25;
+            flat += where(square(above) + square(step) == 0.0, none + 1.0, none);
             above = step;
             weights += weight = convert<Doubles>(pixel.weight);
             total += where(pixel.value == pixel.value, pixel.value, none);
@@ -91,6 +93,7 @@ DEVICE void read_cell(Raw raw, int top, int left, Cell& cell, Squares& squares) 
     if (!blocks) return;
     cell.level = median(means, blocks);
     cell.weight = sum(weights) / cell.good;
+    cell.flat = sum(flat);
     cell.lowest = lowest(low);
     cell.peak = highest(high);
 }

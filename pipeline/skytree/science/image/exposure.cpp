@@ -71,6 +71,25 @@ KERNEL mark_dead(RealPlane data, Plane<const float> image, Plane<const float> we
     });
 }
 
+// Padding at about the sky's level: one value for some way along both a row and a column. A plateau
+// higher than `sigmas` is left, since it shows where the detector saturates.
+KERNEL mark_padding(RealPlane data, Plane<const float> image, float sigmas, Plane<uint8> mask) {
+    constexpr int RUN = 4;
+    for_each_vector(image.height, image.width, [&](int y, int x) {
+        const Doubles raw = load(data, y, x);
+        const auto is_level = [&](int dy, int dx) {
+            Doubles change = {};
+            for (int k = 1; k <= RUN; ++k)
+                change += square(load(data, y + k * dy, x + k * dx) - raw);
+            return convert<Floats>(where(change == 0.0, Doubles{} + 1.0, Doubles{})) > 0.0f;
+        };
+        const Mask level = (is_level(0, 1) | is_level(0, -1)) & (is_level(1, 0) | is_level(-1, 0));
+        const Mask faint = (load(image, y, x) < sigmas) & (load<Ints>(mask, y, x) == 0);
+        for_each_lane(level & faint & (x + lane_index() < image.width),
+                      [&](int lane) { mask[y][x + lane] = BLANK; });
+    });
+}
+
 // Cosmic rays and hot pixels stand further above their neighbours than the PSF allows. `falloff`
 // is the sharpest star's light one pixel from its peak.
 KERNEL mark_cosmic_rays(Plane<const float> image, Plane<const float> weight, float falloff,

@@ -11,7 +11,7 @@ from maxtree_gpu.backend import Backend
 from maxtree_gpu.kernels import Kernels, vectors
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, Window
-from skytree.science.image.background import Background
+from skytree.science.image.background import DEAD_SIGMAS, Background
 from skytree.science.image.transfer import or_empty, to_device
 from skytree.science.psf.profile import FWHM_PER_SIGMA
 
@@ -27,6 +27,7 @@ class Detector:
     gain: electrons per image unit.
     sharpest: the least FWHM, in pixels, that light from the sky can have.
     dead_depth: how far below the sky a dead pixel lies, in the background's sigmas, if any does.
+    padded: whether some of the tile holds one value in place of data.
     """
 
     background: Background
@@ -35,6 +36,7 @@ class Detector:
     saturation: float | None = None
     sharpest: float | None = None
     dead_depth: float | None = None
+    padded: bool = False
 
 
 def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Exposure:
@@ -47,6 +49,9 @@ def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend)
         exposure.mask,
         vectors(pixels.data),
     )
+    if detector.padded:
+        backend.run(KERNELS.mark_padding, items, pixels.data, image, DEAD_SIGMAS, mask)
+        backend.run(KERNELS.clear_masked, items, mask, image, weight)
     if detector.dead_depth is not None:
         sigmas = detector.dead_depth * detector.background.noise / detector.unit
         backend.run(KERNELS.mark_dead, items, pixels.data, image, weight, sigmas, mask)

@@ -69,6 +69,10 @@ def sum_segments(exposure: Exposure, labels: Array, sources: Sources) -> dict[st
     light = np.where(sums["light"] > 0, sums["light"], np.nan)
     for i, j in ("xx", "xy", "yy"):
         sums[i + j] = (sums[i + j] - sums[i] * sums[j] / light) / light
+    # The sums are rounded, so those of a very faint sliver may be those of no ellipse.
+    sums["xx"], sums["yy"] = np.maximum(sums["xx"], 0), np.maximum(sums["yy"], 0)
+    most = np.sqrt(sums["xx"] * sums["yy"])
+    sums["xy"] = np.clip(sums["xy"], -most, most)
     return sums
 
 
