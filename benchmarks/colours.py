@@ -1,6 +1,6 @@
 """Colours against a simulation's truth, and the width of the stellar locus of a g, r, i survey.
 
-python benchmarks/colours.py [SURVEY.yaml]
+python benchmarks/colours.py [SURVEY.yaml] [--method tree]
 """
 
 import argparse
@@ -18,8 +18,9 @@ MATCH_DEGREES = 0.4 / 3600
 SNR_BINS = ((100, np.inf), (30, 100), (15, 30))
 
 
-def primaries(config: Path, out: str) -> Table:
-    rows = skytree.run(config, {"output.report": False}, out=out, quiet=True).catalog
+def primaries(config: Path, out: str, method: str) -> Table:
+    settings = {"method": method, "output.report": False}
+    rows = skytree.run(config, settings, out=out, quiet=True).catalog
     return rows[rows["is_primary"]]
 
 
@@ -32,9 +33,10 @@ def scatter(values: np.ndarray) -> float:
     return 1.483 * np.nanmedian(abs(values - np.nanmedian(values)))
 
 
-def simulated(folder: str, size: int) -> None:
+def simulated(folder: str, size: int, method: str) -> None:
     config = demo_bands.write_bands(Path(folder), size=size)
-    rows, truth = primaries(config, f"{folder}/out"), Table.read(config.with_name("truth.csv"))
+    rows = primaries(config, f"{folder}/out", method)
+    truth = Table.read(config.with_name("truth.csv"))
     gaps, index = KDTree(np.c_[rows["ra"], rows["dec"]]).query(np.c_[truth["ra"], truth["dec"]])
     rows, truth = rows[index[gaps < MATCH_DEGREES]], truth[gaps < MATCH_DEGREES]
     errors = colours(rows, "mag_total") - colours(truth, "mag")
@@ -46,8 +48,8 @@ def simulated(folder: str, size: int) -> None:
             print(kind, f"{low} to {high}", chosen.sum(), *cells, sep=" | ")
 
 
-def locus(config: Path, folder: str) -> None:
-    rows = primaries(config, folder)
+def locus(config: Path, folder: str, method: str) -> None:
+    rows = primaries(config, folder, method)
     stars = rows[(rows["class"] == "star") & (rows["mag_total"] < 20)]
     g_r, r_i = colours(stars, "mag_total")
     # The principal colour w of Ivezić et al. (2004) runs across the blue part of the locus.
@@ -60,9 +62,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("survey", type=Path, nargs="?")
     parser.add_argument("--size", type=int, default=2048)
+    parser.add_argument("--method", choices=("model", "tree"), default="model")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.survey:
-            locus(arguments.survey, scratch)
+            locus(arguments.survey, scratch, arguments.method)
         else:
-            simulated(scratch, arguments.size)
+            simulated(scratch, arguments.size, arguments.method)

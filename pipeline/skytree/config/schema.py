@@ -200,7 +200,9 @@ class Compute:
         unset="from the cores and the memory",
     )
     chunk_size: int = key(
-        4096, integer(64, 32768), "The side of the pieces that a large tile is cut into, in pixels."
+        4096,
+        integer(64, 32768),
+        "A tile with a longer side is shared among workers; `model` cuts it into pieces this wide.",
     )
     scheduler: str | None = key(
         None,

@@ -63,8 +63,12 @@ class Job:
 
     def cores_of(self, band: Tile) -> list[Window]:
         """The pieces of an image that are measured one at a time."""
-        fixed = self.config.method == "tree" and not self.config.cube
-        return cores_of(band.shape, CELL_SIDE if fixed else self.config.compute.chunk_size)
+        side = CELL_SIDE if self.has_fixed_cells else self.config.compute.chunk_size
+        return cores_of(band.shape, side)
+
+    @property
+    def has_fixed_cells(self) -> bool:
+        return self.config.method == "tree" and not self.config.cube
 
     @property
     def chunks(self) -> int:

@@ -126,8 +126,8 @@ def _failure(job: Job, error: BaseException) -> FailedTile:
         return FailedTile(name, image.path, f"{error.filename or image}: {os_cause(error)}")
     if isinstance(error, MemoryError) or type(error).__name__ == "KilledWorker":
         what = "ran out of memory" if isinstance(error, MemoryError) else "its workers kept dying"
-        hint = "lower compute.chunk_size or compute.workers"
-        return FailedTile(name, image.path, f"{image}: {what}; {hint}")
+        keys = "compute.chunk_size or " * (not job.has_fixed_cells) + "compute.workers"
+        return FailedTile(name, image.path, f"{image}: {what}; lower {keys}")
     first_line = str(error).partition("\n")[0]
     cause = f"{image}: unexpected {type(error).__name__}: {first_line}"
     return Crashed(name, image.path, cause, "".join(traceback.format_exception(error)))

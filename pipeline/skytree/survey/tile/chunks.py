@@ -56,7 +56,7 @@ def extract(
     try:
         return [_extract(job, source, core, window, calibration, effort)]
     except MemoryError:  # CuPy's OutOfMemoryError is one
-        if calibration.method == "tree" or max(core.shape) < 2 * SMALLEST_CORE:
+        if job.has_fixed_cells or max(core.shape) < 2 * SMALLEST_CORE:
             raise
     # Out here the failed attempt's arrays are free again.
     height, width = (-(-side // 2) for side in core.shape)
