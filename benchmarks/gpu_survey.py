@@ -66,8 +66,8 @@ def compare(skytree: Command, work: Path, method: str, count: int, side: int) ->
     for device in DEVICES:
         seconds[device] = timed(skytree, work / "tiles", work / device, method, device)
         record = json.loads((work / device / "run.json").read_text())
-        used = ", ".join(record["devices"])
-        print(f"{device:4} {seconds[device]:6.1f} s: {count} tiles by {record['workers']} ({used})")
+        by = f"{record['workers']} ({', '.join(record['devices'])})"
+        print(f"{device:4} {seconds[device]:6.1f} s: {record['tiles']} tiles by {by}")
     cpu, auto, card = seconds.values()
     print(f"cuda is {cpu / card:.2f} times as fast as cpu")
     print(f"auto takes {auto / min(cpu, card):.2f} times as long as the quicker")

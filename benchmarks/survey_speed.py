@@ -190,11 +190,13 @@ def forced(fields: Path, work: Path, scale: float) -> None:
         for number in range(number_of_tiles):
             cut(fields, SMALL_SIDE, number, tiles / f"{number:04}.fits")
         options = "--workers", "2", "--set", "output.report=false"
-        without = min(timed(*run_command(tiles, *options)[0]) for _ in range(3))
-        options += "--set", f"photometry.positions={table}"
-        runs = [run_command(tiles, *options) for _ in range(3)]
-        added.append(min(timed(*command) for command, _ in runs) - without)
-        missed = skytree.open(runs[0][1]).record["positions_missed"]
+        listed, seconds = ("--set", f"photometry.positions={table}"), []
+        for _ in range(5):  # in turn, so that a drift of the machine's speed touches both
+            command, out = run_command(tiles, *options, *listed)
+            seconds.append((timed(*run_command(tiles, *options)[0]), timed(*command)))
+        without, with_positions = np.min(seconds, axis=0)
+        added.append(with_positions - without)
+        missed = skytree.open(out).record["positions_missed"]
         print(f"forced: {number_of_tiles} tiles take {without:.1f} s", end=", and ")
         print(f"{count:,} positions, {missed:,} on no tile, add {added[-1]:.1f} s")
     print(f"  {added[1] / added[0]:.2f} times (about 1)")

@@ -31,14 +31,15 @@ def write_forced(
     ]
 
     missed = np.ones(len(positions.ids), bool)
-    for path in paths:
-        missed[read_rows(path)["row"]] = False
+    held = {path: read_rows(path)["row"].copy() for path in paths}
+    for rows in held.values():
+        missed[rows] = False
     given = {"id": positions.ids, "ra": positions.ra, "dec": positions.dec}
     known = {name: values[missed] for name, values in given.items() if values is not None}
     leftover = {c.name: typed(c, known.get(c.name), int(missed.sum())) for c in columns}
 
     def parts() -> Iterator[Mapping[str, np.ndarray]]:
-        yield from map(read_rows, paths)
+        yield from (read_rows(path) for path, rows in held.items() if len(rows))
         yield leftover
 
     widths: dict[str, int] = {}

@@ -32,6 +32,8 @@ class PositionIndex:
         grid_x, grid_y = np.meshgrid(*edges)
         if given.ra is not None and given.dec is not None and band.wcs:
             rows = _near(self._on_the_sky, _directions(*band.wcs.to_icrs(grid_x, grid_y)))
+            if not len(rows):  # inverting a WCS takes milliseconds, even for no point
+                return rows, np.zeros(0), np.zeros(0)
             x, y = band.wcs.to_pixels(given.ra[rows], given.dec[rows])
         elif given.x is not None and given.y is not None:
             footprint = np.stack(carry_points(band, reference, grid_x, grid_y), axis=-1)
