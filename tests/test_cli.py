@@ -1,6 +1,8 @@
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +134,16 @@ def test_the_doctor_tries_the_card_that_cupy_finds(capsys, monkeypatch):
     said = capsys.readouterr().out
     assert status == 0, said
     assert f"GPU 0: {fake_cupy.CARD}" in said and "method tree against the CPU: same" in said
+
+
+def test_the_command_for_a_gpu_node_times_each_device_and_compares(capsys, monkeypatch):
+    def in_this_process(words):  # workers would not see the emulated card
+        return main(words + ["--workers", "1"] * (words[0] == "run"))
+
+    monkeypatch.setattr(doctor, "TRIAL_SHAPE", (50, 67))
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    script = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/gpu_survey.py"))
+    with fake_cupy.installed():
+        script["main"](["--tiles", "6", "--side", "64"], in_this_process)
+    said = capsys.readouterr().out
+    assert "6 tiles by this process (cuda" in said and "the catalogs are the same" in said
