@@ -221,6 +221,21 @@ def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path, method):
     assert same_rows(emulated, run(survey, tmp_path / "cpu", method=method, compute__device="cpu"))
 
 
+def test_the_tree_method_sends_a_tile_up_once_and_brings_no_image_back(tmp_path):
+    sky = demo.random_sky((384, 384))
+    # Sparse, or the sums around the PSF's stars, 3 kB for each, would be as large as a plane.
+    image = demo.observe(demo.Sky(sky.shape, sky.wcs, sky.truth[::3]))
+    image.writeto(tmp_path / "a.fits")
+    with fake_cupy.installed():
+        cuda.backend()
+        fake_cupy.traffic.reset()
+        done = run(tmp_path / "a.fits", tmp_path / "out", method="tree", compute__device="cuda")
+    assert len(done.catalog) > 20
+    as_a_mask = image.data.size  # in bytes: the smallest whole plane
+    assert [size for size in fake_cupy.traffic.uploads if size >= as_a_mask] == [image.data.nbytes]
+    assert max(fake_cupy.traffic.downloads) < as_a_mask
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_real_gpu_gives_the_cpus_catalog(survey, tmp_path, workers, method):
     if not cuda.available():
