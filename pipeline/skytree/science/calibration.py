@@ -174,6 +174,8 @@ def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -
             notes.append(f"masked {dead:,} pixels as dead or as fill values")
         else:
             detector = replace(detector, dead_depth=None, padded=False)
+    if background.uneven:
+        notes.append("the sky is uneven, so light over about 200 pixels wide is taken for sky")
     if lacks_photons(cells):
         notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
     return detector

@@ -34,6 +34,35 @@ def test_a_sloping_and_rolling_sky_is_followed_under_stars(method):
     assert len(seen.at(*places)) >= len(seen.primary) - 4
 
 
+UNEVEN_SKIES = {
+    "vignetted": lambda x, y: 10 / (1 + (x**2 + y**2) / 4) ** 2,
+    "bright corners": lambda x, y: 2 * (x**2 + y**2),
+    "two amplifiers": lambda x, y: 0.4 * (x > 0),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN_SKIES)
+def test_an_uneven_sky_is_followed_and_noted_and_joins_no_star(kind, method):
+    shape = (896, 1024)
+    y, x = np.indices(shape)
+    sky, places = UNEVEN_SKIES[kind](x / 512 - 1, y / 448 - 1), lattice(shape, 70)
+    seen = Observation(add_stars(noise(shape) + sky, *places, 600), method=method)
+    assert (seen.check_image("sky") - sky).std() < 0.06
+    assert seen.at(*places)["flux_total"] == pytest.approx(600, rel=0.15)
+    assert any("uneven" in note for note in seen.calibration.notes)
+
+
+@pytest.mark.parametrize(("index", "arms"), [(1, 0), (4, 0), (0.3, 0.3)])
+def test_a_giant_that_runs_off_the_tile_is_not_taken_for_an_uneven_sky(index, arms):
+    shape = (896, 1024)
+    y, x = np.indices(shape) - 300
+    disc = add_galaxy(np.zeros(shape), 300, 300, sersic(index, 110 + 300 * arms, 3e6, 0.9))
+    image = starry(shape) + disc * (1 + arms * np.sin(2 * np.arctan2(y, x) + np.hypot(x, y) / 20))
+    calibration = Observation(image, method="tree").calibration
+    assert calibration.detector.background.large_sources
+    assert not any("uneven" in note for note in calibration.notes)
+
+
 @pytest.mark.parametrize(("index", "radius"), [(1, 35), (4, 25)])
 def test_a_large_galaxy_leaves_no_bowl_and_keeps_its_light(index, radius, method):
     shape, flux = (640, 640), 100 * radius**2

@@ -19,6 +19,10 @@ FAINTEST_SKY = 10.0  # in units of its own noise, as if it were a hundred electr
 SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
 SKY_ERRORS = 6.0  # times the excess of the sky over a quarter of its cells
+MIN_TERRACE_CELLS = 200
+TERRACE_CONTRAST = 3.0  # of its brightest tenth to its median: 1.8 for a dome, over 5 for a halo
+TERRACE_ROUGHNESS = 2.0
+UNEVEN_CELLS = 9  # the side of the running median that follows an uneven sky
 FENCE = 10.0  # in the spread of the cells' levels
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
 BRIGHTEST_CELLS = 64
@@ -44,6 +48,7 @@ class Background:
     good_pixels: np.ndarray  # in each cell
     large_sources: tuple[Window, ...]  # all the light of whatever covers several cells
     brightest_cells: tuple[Window, ...] = ()
+    uneven: bool = False  # the sky is far from a plane, so its map also takes up wide sources
 
     @property
     def usable_pixels(self) -> int:
@@ -84,15 +89,15 @@ def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh 
     return Mesh(np.where(abs(smooth - 1) < SAME_NOISE, 1.0, smooth), CELL)
 
 
-def _lower_plane(level: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """A plane through the fainter cells."""
-    y, x = np.mgrid[: level.shape[0], : level.shape[1]]
-    terms = np.stack([np.ones(level.shape), x - x[known].mean(), y - y[known].mean()], axis=-1)
-    plane = np.full(level.shape, np.median(level[known]))
+def _lower_surface(level: np.ndarray, known: np.ndarray, degree: int) -> np.ndarray:
+    """A polynomial through the fainter cells."""
+    y, x = (axis - axis[known].mean() for axis in np.indices(level.shape))
+    terms = np.stack([x ** (n - k) * y**k for n in range(degree + 1) for k in range(n + 1)], -1)
+    surface = np.full(level.shape, np.median(level[known]))
     for _ in range(4 if known.sum() >= 36 else 0):
-        low = known & (level - plane <= np.median((level - plane)[known]))
-        plane = terms @ np.linalg.lstsq(terms[low], level[low])[0]
-    return plane
+        low = known & (level - surface <= np.median((level - surface)[known]))
+        surface = terms @ np.linalg.lstsq(terms[low], level[low])[0]
+    return surface
 
 
 def _far_below(level: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -119,27 +124,55 @@ def _smooth_over_gaps(values: np.ndarray, used: np.ndarray) -> np.ndarray:
     return result
 
 
-def _sky(level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sky under the cells, which rises from below and stops at sources; and those sources."""
-    plane = sky = _lower_plane(level, known)
+def _with_wings(lit: np.ndarray) -> np.ndarray:
+    """A source's faint wings go on beyond its isophote, by about the isophote's own radius."""
+    inside = ndimage.distance_transform_edt(np.pad(lit, 1))[1:-1, 1:-1]
+    covered = lit.copy()
+    for radius in (1, 2, 4):
+        covered |= ndimage.maximum_filter(inside > radius, 2 * (2 * radius) + 1)
+    return covered
+
+
+def _rise(floor: np.ndarray, level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sky under the cells, which rises from a floor and stops at sources; and those sources."""
     steps = abs(
         np.concatenate([np.diff(np.where(known, level, np.nan), axis=k).ravel() for k in (0, 1)])
     )
     steps = steps[np.isfinite(steps)]
-    scatter = max(np.quantile(steps, 0.3) / 0.545 if steps.size else 0, 1 / CELL)
+    sky, scatter = floor, max(np.quantile(steps, 0.3) / 0.545 if steps.size else 0, 1 / CELL)
     for _ in range(4):
         excess = np.where(known, level - sky, 0)
         lit = excess > max(3.5 * scatter, np.quantile(excess[known], MIN_SKY_SHARE))
-        # A source's faint wings go on beyond its isophote, by about the isophote's own radius.
-        inside = ndimage.distance_transform_edt(np.pad(lit, 1))[1:-1, 1:-1]
-        covered = lit.copy()
-        for radius in (1, 2, 4):
-            covered |= ndimage.maximum_filter(inside > radius, 2 * (2 * radius) + 1)
-        used = known & ~covered
+        used = known & ~_with_wings(lit)
         if used.sum() < MIN_SKY_SHARE * known.sum():
             used = known & ~lit
-        sky = plane + _smooth_over_gaps(level - plane, used)
+        sky = floor + _smooth_over_gaps(level - floor, used)
     return sky, lit
+
+
+def _has_terrace(excess: np.ndarray, lit: np.ndarray, known: np.ndarray) -> bool:
+    """Whether some light is wide, level and as smooth as the rest of the sky.
+
+    Vignetting, scattered light and an amplifier's offset are. A galaxy has a steep core, or arms.
+    """
+    labels, _ = ndimage.label(lit)
+    for label in 1 + np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_TERRACE_CELLS):
+        region, roughness = labels == label, abs(ndimage.correlate(excess, [[1, -1], [-1, 1]]))
+        middle, high = np.quantile(ndimage.median_filter(excess, 3)[region], [0.5, 0.9])
+        inside, outside = np.median(roughness[region]), np.median(roughness[known & ~region])
+        if high < TERRACE_CONTRAST * middle and inside < TERRACE_ROUGHNESS * outside:
+            return True
+    return False
+
+
+def _sky(level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """As `_rise`, from a plane; or from a running median if the sky is uneven, which comes last."""
+    sky, lit = _rise(_lower_surface(level, known, 1), level, known)
+    if not _has_terrace(np.where(known, level - sky, 0), lit, known):
+        return sky, lit, False
+    dome = _lower_surface(level, known, 2)  # on a steep slope, a median would not pass over sources
+    median = ndimage.median_filter(fill_gaps(level - dome, known), UNEVEN_CELLS, mode="nearest")
+    return *_rise(dome + median, level, known), True
 
 
 def _large_sources(lit: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...]:
@@ -231,7 +264,7 @@ def measure_background(cells: np.ndarray, shape: tuple[int, int]) -> Background 
     known = known if noiseless else noisy  # where there is noise, a constant cell is no sky
     if (known & full).sum() > known.sum() / 2:
         known = known & full
-    sky, lit = _sky(levels, known & ~_far_below(levels, known))
+    sky, lit, uneven = _sky(levels, known & ~_far_below(levels, known))
     relative = cells["noise"] * np.sqrt(weight_scale) / noise
     noise_map = None if noiseless else _noise_map(relative, noisy, levels - sky)
     bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
@@ -247,4 +280,5 @@ def measure_background(cells: np.ndarray, shape: tuple[int, int]) -> Background 
         good_pixels=cells["good"].astype(np.int16),
         brightest_cells=_brightest_cells(np.where(noisy, cells["peak"], -np.inf), shape),
         large_sources=_large_sources(lit, shape),
+        uneven=uneven,
     )
