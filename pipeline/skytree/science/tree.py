@@ -23,16 +23,19 @@ from skytree.science.detect.trees import FILTER_WIDTHS, build_trees, cuts
 from skytree.science.extraction import Columns, Extraction, Runs
 from skytree.science.image.exposure import expose
 from skytree.science.measure.forced import photometer, shapes_of
+from skytree.science.measure.peaks import widths
 from skytree.science.measure.photometry import measure
 from skytree.science.objects.attributes import describe_branches
 from skytree.science.objects.forest import NONE, Forest, link
 from skytree.science.objects.parts import find_wholes
 from skytree.science.objects.segments import SCALE_BITS, paint, runs_of
+from skytree.science.psf.profile import Psf
 
 __all__ = ["ON_DEVICE", "calibrate", "cuts", "extract", "photometer", "shapes_of"]
 
 ON_DEVICE = True
 STARLIKE = 0.3  # in spread
+WIDE = 2.0  # in PSF widths; beyond, the spread levels off
 
 
 def calibrate(
@@ -66,6 +69,7 @@ def extract(
     columns = _with_families(
         columns, {name: values[order] for name, values in attributes.items()}, sources
     )
+    columns["fwhm"] = _fwhm(columns, calibration.psf)
 
     key, owned = columns["key"], core.holds(columns["peak_x"], columns["peak_y"])
     significance = trees[0].significance
@@ -104,6 +108,14 @@ def _with_families(measured: Columns, attributes: Columns, sources: Sources) -> 
         "point_only": np.zeros(len(sources), bool),
     }
     return measured | attributes | family
+
+
+def _fwhm(columns: Columns, psf: Psf) -> np.ndarray:
+    """From the spread, which counts no whole pixels; of a wide source, from its branch too."""
+    ratio = widths(columns["spread"])
+    narrow = (ratio < WIDE) & (columns["flags"] & Flag.DIFFUSE == 0)
+    core = ratio * psf.fwhm_at(columns["x"], columns["y"])
+    return np.where(narrow, core, np.fmax(core, columns["branch_fwhm"]))
 
 
 def _runs(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,12 +14,22 @@ from skytree.core.sources import by_family
 from skytree.science.calibration import Calibration
 from skytree.science.extraction import Columns
 from skytree.science.image.exposure import expose
-from skytree.science.measure.photometry import LARGE, LEAST_REACH, matched_flux, sum_stamps
-from skytree.science.measure.stamps import Stamps
+from skytree.science.measure.peaks import filter_peaks
+from skytree.science.measure.photometry import (
+    LARGE,
+    LEAST_REACH,
+    matched_flux,
+    point_noise_growth,
+    sum_stamps,
+)
+from skytree.science.measure.stamps import Stamps, own_numbers
 from skytree.science.objects.segments import label_of
+from skytree.science.psf.profile import FWHM_PER_SIGMA
 from skytree.science.targets import Targets
 
 POINT_SCALE = 1
+MIRROR_REACH = 2.0  # in a stamp's radii: nearer to a host's centre, a ring is no guide to the sky
+ASYMMETRY = 0.1  # of a host's light
 
 
 def shapes_of(sources: Columns) -> np.ndarray:
@@ -39,8 +50,7 @@ def photometer(
     count, psf, segments = len(targets), calibration.psf, targets.segments(window)
     whole = np.where(targets.parents < 0, np.arange(count), targets.parents)
     places, x, y = by_family(whole)[1], targets.x - window.x0, targets.y - window.y0
-    first = places + 1
-    last = first + np.maximum(np.bincount(whole, minlength=count) - 1, 0)
+    first, last = own_numbers(places, whole)
 
     # A position that is no source of the catalog takes the segment under it for its own.
     reach, e1, e2, scale, factor = targets.shapes.T
@@ -72,6 +82,12 @@ def photometer(
         columns, stamps = sum_stamps(
             stamps, np.where(stamps.reach > LARGE, 0, np.inf), calibration, apertures
         )
+        is_near = np.hypot(x - x[host], y - y[host])[guests] < MIRROR_REACH * stamps.reach[guests]
+        near = guests[is_near]
+        mirrored = _less_host(stamps.only(near), x[host[near]], y[host[near]], calibration)
+    known = np.isfinite(mirrored["flux_psf"])
+    for name, values in mirrored.items():
+        columns[name][near[known]] = values[known]
     extended = np.isfinite(factor) & np.isfinite(columns["flux_psf"])
     matched = matched_flux(stamps.only(extended), calibration)
     for prefix, values in zip(("flux", "fluxerr"), matched, strict=True):
@@ -79,3 +95,21 @@ def photometer(
         columns[f"{prefix}_total"][extended] = values * factor[extended] * calibration.detector.unit
     columns["flags"][guests] |= Flag.BLENDED
     return columns
+
+
+def _less_host(guests: Stamps, x: np.ndarray, y: np.ndarray, calibration: Calibration) -> Columns:
+    """Points' PSF fluxes, less those at the points opposite them across their hosts' centres."""
+    nothing = np.zeros(len(guests))
+    here = filter_peaks(replace(guests, sky=nothing), nothing)
+    there = filter_peaks(
+        replace(guests, x=2 * x - guests.x, y=2 * y - guests.y, sky=nothing), nothing
+    )
+    # The opposite point sees some of the guest's own light too.
+    apart = np.hypot(guests.x - x, guests.y - y) / calibration.psf.fwhm * FWHM_PER_SIGMA
+    factor = calibration.detector.unit / -np.expm1(-(apart**2))
+    noise = np.hypot(here.error, there.error) * point_noise_growth(calibration)
+    return {
+        "flux_psf": factor * (here.flux - there.flux),
+        "fluxerr_psf": factor * np.hypot(noise, ASYMMETRY * there.flux),
+        "blendedness": np.where(here.flux > 0, np.clip(there.flux / here.flux, 0, 1), np.nan),
+    }

@@ -4,29 +4,30 @@
 
 // Ring k ends at reach * ((k + 1) / RINGS)^2, so that a bright star's core is resolved too.
 constexpr int RINGS = 24;
-constexpr int COUNT_BITS = 15;  // a band has some 4,096 pixels, or one row
+constexpr int COUNT_BITS = 15;  // a strip has some 4,096 pixels, or one row
 constexpr int ROWS_AHEAD = 3;
 
 // Some rows of one target. A large one is cut into many, so that no team has much to do.
-RECORD Band {
+RECORD Strip {
     int target, top, bottom;
 };
 
 RECORD Ring {
     float light, usable, area;  // the sum of its usable pixels, their number, and that of all
+    float foreign;              // the sum of its neighbours' pixels
 };
 
 KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<const int> labels,
-               Span<const Target> targets, Span<const Band> bands, Plane<Ring> sums,
+               Span<const Target> targets, Span<const Strip> strips, Plane<Ring> sums,
                Span<float> variances) {
-    for_each_item(bands.size, [&](int i) {
-        const Band band = bands[i];
-        const Stamp stamp = {image, weight, labels, targets[band.target]};
+    for_each_item(strips.size, [&](int i) {
+        const Strip strip = strips[i];
+        const Stamp stamp = {image, weight, labels, targets[strip.target]};
         const Covariance outline = ellipse_of(stamp.target, stamp.target.reach);
         const Covariance inverse = outline.inverse();
-        Floats light[RINGS] = {}, variance = {};
+        Floats light[RINGS] = {}, foreign[RINGS] = {}, variance = {};
         Ints counts[RINGS] = {};  // of all its pixels, and above COUNT_BITS of the usable ones
-        for (int y = band.top; y < band.bottom; ++y) {
+        for (int y = strip.top; y < strip.bottom; ++y) {
             const float dy = y - stamp.target.y,
                         middle = stamp.target.x + dy * outline.xy / outline.yy;
             const float half = square_root(maximum(1 - square(dy) / outline.yy, 0.0f) / inverse.xx);
@@ -34,28 +35,33 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
                 const Floats q = inverse.form(lane_offsets() + (x - stamp.target.x), dy);
                 const Ints ring =
                     convert<Ints>(square_root(square_root(absolute(q))) * float(RINGS));
-                const Floats w = where(ring < RINGS, stamp.own_weight(y, x), 0.0f);
-                const Floats value = where(w > 0.0f, load(image, y, x), 0.0f);
+                const Mask inside = ring < RINGS, other = stamp.is_foreign(y, x);
+                const Floats w = where(inside & !other, load(weight, y, x), 0.0f);
+                const Floats pixels = load(image, y, x), value = where(w > 0.0f, pixels, 0.0f);
                 const Ints count = where(w > 0.0f, Ints{} + (1 << COUNT_BITS | 1), 1);
                 variance += where(w > 0.0f, 1.0f / maximum(w, 1e-9f), 0.0f);
                 stamp.prefetch_pixel(y + ROWS_AHEAD, x);
-                for_each_lane(ring < RINGS, [&](int lane) {
+                for_each_lane(inside, [&](int lane) {
                     add_to_lane(light[in_lane(ring, lane)], lane, in_lane(value, lane));
                     add_to_lane(counts[in_lane(ring, lane)], lane, in_lane(count, lane));
+                });
+                if (!any(inside & other)) continue;
+                for_each_lane(inside & other, [&](int lane) {
+                    add_to_lane(foreign[in_lane(ring, lane)], lane, in_lane(pixels, lane));
                 });
             }
         }
         for (int k = 0; k < RINGS; ++k) {
             const int count = sum(counts[k]);
             sums[i][k] = {sum(light[k]), float(count >> COUNT_BITS),
-                          float(count & ((1 << COUNT_BITS) - 1))};
+                          float(count & ((1 << COUNT_BITS) - 1)), sum(foreign[k])};
         }
         variances[i] = sum(variance);
     });
 }
 
-// The bands of one target, from `first` up to `end`; and the most that its sky may be.
-RECORD Bands {
+// The strips of one target, from `first` up to `end`; and the most that its sky may be.
+RECORD Strips {
     int first, end;
     float most_sky;
 };
@@ -67,6 +73,7 @@ RECORD Growth {
     float petro_radius, petro, petro_area;
     float outer, outer_area;  // out to the rings of the sky
     float r50, r90;
+    float blendedness;
 };
 
 // A running sum over the rings, against the radius of the circle that has their area.
@@ -152,18 +159,31 @@ DEVICE void find_sky(const Ring* rings, float most, Growth& result) {
     result.sky_variance = maximum(trust, 0.5f) * doubt + square(SLOPE_ERROR * result.sky);
 }
 
+// The neighbours' share of the light within `radius`, weighted by the source's own.
+DEVICE float blendedness(const Ring* rings, const Curve& curve, float sky, float radius) {
+    float others = 0, all = 0;
+    for (int k = 0; k < RINGS && curve.radius[k] < radius; ++k) {
+        const Ring ring = rings[k];
+        const float own = ring.usable > 0 ? maximum(ring.light / ring.usable - sky, 0.0f) : 0;
+        const float theirs = maximum(ring.foreign, 0.0f) + maximum(sky, 0.0f) * ring.usable;
+        others += own * theirs;
+        all += own * (theirs + own * ring.usable);
+    }
+    return all > 0 ? others / all : 0;
+}
+
 // `least_radius` bounds the Kron ellipse from below.
-KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<const Bands> curves,
+KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<const Strips> curves,
                    float least_radius, Span<Growth> results) {
     for_each_point(results.size, [&](int i) {
         Ring rings[RINGS] = {};
         float variance = 0, usable = 0;
-        for (int band = curves[i].first; band < curves[i].end; ++band) {
-            variance += variances[band];
+        for (int strip = curves[i].first; strip < curves[i].end; ++strip) {
+            variance += variances[strip];
             for (int k = 0; k < RINGS; ++k) {
-                const Ring part = sums[band][k];
+                const Ring part = sums[strip][k];
                 rings[k] = {rings[k].light + part.light, rings[k].usable + part.usable,
-                            rings[k].area + part.area};
+                            rings[k].area + part.area, rings[k].foreign + part.foreign};
                 usable += part.usable;
             }
         }
@@ -185,6 +205,7 @@ KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<c
         const float all = clip(result.outer, result.kron / MOST_SHARE, result.kron / LEAST_SHARE);
         result.r50 = curve.radius_holding(0.5f * all);
         result.r90 = curve.radius_holding(0.9f * all);
+        result.blendedness = blendedness(rings, curve, result.sky, result.kron_radius);
         results[i] = result;
     });
 }

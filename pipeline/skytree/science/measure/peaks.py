@@ -32,6 +32,12 @@ class Peaks:
     centre: np.ndarray
 
 
+def widths(spread: np.ndarray) -> np.ndarray:
+    """Over the PSF's: a Gaussian of v times its variance has a spread of 6 (v − 1) / (v + 2)."""
+    spread = np.clip(spread, -2, 5.5)
+    return np.sqrt((6 + 2 * spread) / (6 - spread))
+
+
 def find_centroids(stamps: Stamps, fwhm: np.ndarray) -> np.ndarray:
     """A `Centroid` of peaks.cpp for each source, through a Gaussian window of this width."""
     backend, count = stamps.exposure.backend, len(stamps)

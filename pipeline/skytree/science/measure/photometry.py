@@ -16,7 +16,7 @@ from skytree.science.extraction import Columns
 from skytree.science.measure.apertures import sum_circles, sum_matched
 from skytree.science.measure.growth import follow_growth
 from skytree.science.measure.peaks import filter_peaks, find_centroids
-from skytree.science.measure.stamps import Stamps
+from skytree.science.measure.stamps import Stamps, own_numbers
 from skytree.science.objects.segments import sum_segments
 from skytree.science.psf.profile import FWHM_PER_SIGMA
 from skytree.science.shapes import axes
@@ -31,6 +31,7 @@ ROUNDING = 0.3  # of the PSF's variance, added to the moments so that no sliver 
 LARGE = 60.0  # pixels: beyond this reach, the sky's map is a better guide than a ring on the wings
 BLENDED = 0.1
 WINGS, PROFILE_ERROR = 0.07, 0.08  # a galaxy's light beyond its Kron ellipse, and its scatter
+BLEND_ERROR = 0.5  # times the root of the blendedness: no mask hides a neighbour's wings
 KRON_NOISE = 1.35  # the ellipse follows the noise, and so adds to it
 OUTER_SIGMAS, SKY_ERROR = 2.5, 0.02  # light beyond it counts once it is this clear of such a sky
 
@@ -90,7 +91,7 @@ def sum_stamps(
         growth["kron"], growth["variance"] * growth["kron_area"], growth["kron_radius"]
     )
     fluxes = {
-        "psf": (peaks.flux, peaks.error * calibration.noise_growth(np.array(2.5 * psf.fwhm**2))),
+        "psf": (peaks.flux, peaks.error * point_noise_growth(calibration)),
         "auto": (kron / share, kron_error / share),
         "petro": summed(
             growth["petro"], growth["variance"] * growth["petro_area"], 2 * growth["petro_radius"]
@@ -101,15 +102,16 @@ def sum_stamps(
         fluxes["auto"], growth, np.clip(np.nan_to_num(peaks.spread, nan=1), 0, 1), calibration
     )
     fluxes["total"] = tuple(np.where(saturated, fluxes["psf"], total))
+    blendedness = np.maximum(peaks.blendedness, growth["blendedness"])
     columns = {
         "x": x,
         "y": y,
         "spread": peaks.spread,
         "spread_error": peaks.spread_error,
-        "blendedness": peaks.blendedness,
+        "blendedness": blendedness,
         "saturated_core": saturated,
         "flags": _flags(
-            peaks.blendedness,
+            blendedness,
             peaks.defects,
             _margins(x, y, calibration.shape) < growth["kron_radius"],
         ),
@@ -129,6 +131,11 @@ def sum_stamps(
     return columns, stamps
 
 
+def point_noise_growth(calibration: Calibration) -> np.ndarray:
+    """Over the area whose noise a PSF flux has."""
+    return calibration.noise_growth(np.array(2.5 * calibration.psf.fwhm**2))
+
+
 def matched_flux(stamps: Stamps, calibration: Calibration) -> Flux:
     """Through a Gaussian aperture of the source's own size, or else wider than any band's PSF."""
     least = np.sqrt(2) * max(calibration.widest_fwhm, calibration.psf.fwhm) / FWHM_PER_SIGMA
@@ -142,7 +149,7 @@ def matched_flux(stamps: Stamps, calibration: Calibration) -> Flux:
 def _stamps(
     exposure: Exposure, labels: Array, sources: Sources, segments: Columns, calibration: Calibration
 ) -> Stamps:
-    fwhm, first = calibration.psf.fwhm, np.arange(1, len(sources) + 1)
+    fwhm, (first, last) = calibration.psf.fwhm, own_numbers(np.arange(len(sources)), sources.whole)
     xx, xy, yy = (np.nan_to_num(segments[name]) for name in ("xx", "xy", "yy"))
     xx, yy = (moment + ROUNDING * (fwhm / FWHM_PER_SIGMA) ** 2 for moment in (xx, yy))
     size = np.sqrt(xx * yy - xy**2)
@@ -160,7 +167,7 @@ def _stamps(
         reach=np.clip(reach, LEAST_REACH * fwhm, MOST_REACH),
         sky=sources.sky,
         first=first,
-        last=first + np.maximum(np.bincount(sources.whole, minlength=len(sources)) - 1, 0),
+        last=last,
         scale=sources.scale,
     )
 
@@ -187,9 +194,8 @@ def _total(auto: Flux, growth: Columns, extent: np.ndarray, calibration: Calibra
     )
     kept = extent * np.where(excess > 0, np.clip(1 - OUTER_SIGMAS**2 * noise / excess**2, 0, 1), 0)
     flux = flux + wings + kept * excess
-    return flux, np.sqrt(
-        (KRON_NOISE * error) ** 2 + kept * noise + (PROFILE_ERROR * extent * flux) ** 2
-    )
+    doubt = (PROFILE_ERROR * extent) ** 2 + BLEND_ERROR**2 * growth["blendedness"]
+    return flux, np.sqrt((KRON_NOISE * error) ** 2 + kept * noise + doubt * flux**2)
 
 
 def _margins(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

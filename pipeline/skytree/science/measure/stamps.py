@@ -50,3 +50,8 @@ class Stamps:
         """The first four of every kernel that measures."""
         targets = self.table(kernels, "Target", **{n: getattr(self, n) for n in TARGET_FIELDS})
         return self.exposure.image, self.exposure.weight, self.labels, targets
+
+
+def own_numbers(places: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`first` and `last`, for sources at these places of an order in which parts follow wholes."""
+    return places + 1, places + np.maximum(np.bincount(whole, minlength=len(whole)), 1)

@@ -42,7 +42,7 @@ def describe_branches(
         "contrast": (branches.peak - branches.saddle)[finest],
         "branch_area": branches.area[finest],
         "branch_ellipticity": _ellipticities(forest)[finest],
-        "fwhm": np.sqrt(np.maximum(seen - width**2, 1)),
+        "branch_fwhm": np.sqrt(np.maximum(seen - width**2, 1)),
         "area_ratio": seen / (calibration.psf.fwhm_at(x, y) ** 2 + width**2),
     }
 
