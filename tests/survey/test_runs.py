@@ -221,6 +221,13 @@ def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path, method):
     assert same_rows(emulated, run(survey, tmp_path / "cpu", method=method, compute__device="cpu"))
 
 
+def test_a_gain_that_the_sky_implies_is_recorded(tmp_path, method):
+    electrons = np.random.default_rng(0).poisson(900, (256, 256))
+    fits.writeto(tmp_path / "a.fits", (electrons / 2.5).astype(np.float32))
+    done = run(tmp_path / "a.fits", tmp_path / "out", method=method)
+    assert done.tiles["gain"][0] == pytest.approx(2.5, rel=0.15)
+
+
 def test_the_tree_method_sends_a_tile_up_once_and_brings_no_image_back(tmp_path):
     sky = demo.random_sky((384, 384))
     # Sparse, or the sums around the PSF's stars, 3 kB for each, would be as large as a plane.

@@ -16,7 +16,7 @@ TILE_COLUMNS = (
     Column("unit", "", "Unit of the pixels, and so of the tile's fluxes", "str"),
     ZEROPOINT,
     Column("mag_system", "", "AB or Vega, for the zero point and every magnitude", "str"),
-    Column("gain", "", "Electrons per unit of flux"),
+    Column("gain", "", "Electrons per unit of flux; if none is given, as the sky's noise implies"),
     Column("fwhm", "pix", "Width of the PSF"),
     Column("seeing", "arcsec", "Width of the PSF on the sky"),
     Column("sky", FLUX, "Typical level of the sky, per pixel"),

@@ -66,6 +66,7 @@ class Calibration:
             * (background.level + background.noise * float(np.median(background.sky.values))),
             "noise": known * unit,
             "depth": known * 5 * unit * math.sqrt(noise_area),
+            "gain": self.detector.gain or math.nan,
             "usable_pixels": background.usable_pixels,
             "psf_stars": psf.stars,
             "threshold": known * self.scales[0].threshold,
@@ -171,7 +172,7 @@ def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -
             return None
         detector = replace(detector, background=background, unit=background.noise)
         if dead:
-            notes.append(f"masked {dead:,} pixels as dead or as fill values")
+            notes.append(f"masked {dead:,} pixel{'s' * (dead > 1)} as dead or as fill values")
         else:
             detector = replace(detector, dead_depth=None, padded=False)
     if background.uneven:
@@ -190,8 +191,8 @@ def _choose_psf(seen: Psf, fwhm: float | None, image: np.ndarray | None, notes: 
     else:
         if not seen.trusted:
             notes.append(
-                "too few stars to measure the PSF, so classes are unknown; "
-                "set psf.fwhm or psf.image"
+                "too few stars to measure the PSF, so classes are unknown, and the seeing and "
+                "PSF fluxes are guesses; set psf.fwhm or psf.image"
             )
         return seen
     if seen.trusted and abs(math.log(given.fwhm / seen.fwhm)) > PSF_DISAGREES:

@@ -90,6 +90,29 @@ def test_a_neighbour_is_masked_out_of_a_galaxys_sums():
         assert other[name] == pytest.approx(one[name], rel=0.06), name
 
 
+def test_a_galaxy_on_a_brighter_ones_wings_is_flagged_and_its_error_covers_their_light():
+    image = add_galaxy(starry(), 120, 128, sersic(1, 8, 6e4))
+    row = Observation(add_galaxy(image, 138, 128, sersic(1, 6, 1e4)), method="tree").at(138, 128, 3)
+    assert row["flags"] & Flag.BLENDED
+    assert abs(row["flux_total"] - 1e4) < 2 * row["fluxerr_total"] < 1.2 * row["flux_total"]
+
+
+def test_a_stars_width_is_its_psfs_even_beside_another():
+    x, y = lattice(SHAPE, 40)
+    image = add_stars(add_stars(noise(SHAPE), x, y, 3000), x[::5] + 2.2 * FWHM, y[::5], 6000)
+    assert np.array(Observation(image, method="tree").at(x, y)["fwhm"]) == pytest.approx(FWHM, 0.15)
+
+
+@pytest.mark.parametrize("radius", [2.0, 4.0, 9.0])
+def test_a_gaussian_galaxy_has_its_width(radius):
+    image = add_galaxy(starry(), 128, 128, sersic(0.5, radius, 1e5))
+    row = Observation(image, method="tree").at(128, 128)
+    profile = image[128, 128:] / image[128, 128]
+    edge = np.argmax(profile < 0.5)
+    half = np.interp(0.5, profile[[edge, edge - 1]], [edge, edge - 1])
+    assert row["fwhm"] == pytest.approx(2 * half, rel=0.15)
+
+
 def test_a_saturated_star_is_one_star_with_the_flux_of_its_wings():
     image = np.minimum(add_stars(starry(), 128.3, 127.6, 1e6), 3000)
     (star,) = Observation(image, method="tree", saturation=3000).near(128, 128, 50)

@@ -10,6 +10,7 @@ from astropy.table import Table
 from scipy.spatial import KDTree
 
 import skytree
+from sky_samples import add_galaxy, add_stars, sersic, starry
 from skytree import cli, demo, demo_bands
 from skytree.core.pixels import Window
 from skytree.flags import Flag
@@ -166,6 +167,17 @@ def test_forced_photometry_measures_every_position_in_every_band(tmp_path, metho
     assert far["dec"] == -40 and far["flux_psf"] is np.ma.masked
     text = (tmp_path / "forced.csv").read_text()
     assert text.count("\n") == len(forced) + 1 and "\n'=galaxy," in text
+
+
+def test_a_forced_point_beside_a_galaxys_centre_has_none_of_its_light(tmp_path, method):
+    image = starry((384, 384))
+    for x in (130, 250):
+        add_galaxy(image, x, 190, sersic(1, 8, 1e4))
+    fits.writeto(tmp_path / "a.fits", add_stars(image, 250, 196, 250))
+    (tmp_path / "mine.csv").write_text("x,y\n133,190\n130,196\n250,196\n")
+    settings = {"method": method, "photometry.positions": str(tmp_path / "mine.csv")}
+    forced = run(tmp_path / "a.fits", tmp_path / "out", settings).forced
+    assert values(forced["flux_psf"]) == pytest.approx([0, 0, 250], abs=60)
 
 
 def test_forced_pixels_need_no_wcs_and_old_results_do_not_linger(tmp_path):

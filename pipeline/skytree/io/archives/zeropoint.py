@@ -150,7 +150,7 @@ def _from_card(header: Header, rule: ZeroPoint, coadd: bool) -> Found | None:
         length = header.quote(seconds[1]) if seconds else "the exposure"
         note = (
             f"{header.quote(rule.card)} is too high to need {length} added, so it is taken as "
-            f"the magnitude of one image unit; {SETTLE}"
+            f"the AB magnitude of one image unit; {SETTLE}"
         )
         return Found(value, rule.card, (note,), AB)  # no longer the archive's, nor is its system
     notes: tuple[str, ...] = ()

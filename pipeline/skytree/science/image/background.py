@@ -91,7 +91,7 @@ def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh 
 
 def _lower_surface(level: np.ndarray, known: np.ndarray, degree: int) -> np.ndarray:
     """A polynomial through the fainter cells."""
-    y, x = (axis - axis[known].mean() for axis in np.indices(level.shape))
+    y, x = (axis - axis[known].mean() for axis in np.indices(level.shape, float))
     terms = np.stack([x ** (n - k) * y**k for n in range(degree + 1) for k in range(n + 1)], -1)
     surface = np.full(level.shape, np.median(level[known]))
     for _ in range(4 if known.sum() >= 36 else 0):

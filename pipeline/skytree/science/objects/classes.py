@@ -203,7 +203,8 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
     kinds = np.select(
         [p_star <= UNDECIDED[0], p_star >= UNDECIDED[1]], ["galaxy", "star"], "unknown"
     )
-    as_point = (p_star > 0.5) & ~np.isin(columns["key"], columns["parent_key"])
+    has_knots = np.isin(columns["key"], columns["parent_key"][flags & Flag.KNOT > 0])
+    as_point = (p_star > 0.5) & ~has_knots
     totals = {
         f"{prefix}_total": np.where(as_point, columns[f"{prefix}_psf"], columns[f"{prefix}_total"])
         for prefix in ("flux", "fluxerr")

@@ -33,7 +33,7 @@ def forced_rows(
 ) -> Columns:
     """The positions that fall on one band of a tile, with `row`, their place in the table.
 
-    The detected sources are fitted beside them, so that the table need not list the neighbours.
+    The detected sources are measured beside them, so that the table need not list the neighbours.
     """
     index = _index(job.run_scratch / POSITIONS)
     row, x, y = index.on(band, job.tile)

@@ -105,7 +105,7 @@ def tile_summary(tile: Tile, measured: Mapping[str, float]) -> dict[str, Any]:
         "height": height,
         "mjd": tile.mjd,
         "zeropoint": tile.zeropoint,
-        "gain": tile.gain,
+        "gain": tile.gain or measured.get("gain"),
     }
     if tile.wcs:
         scale = tile.wcs.pixel_scale
