@@ -92,7 +92,7 @@ def why_null(tile: Tile) -> Iterator[str]:
     if tile.wcs is None:
         yield "no celestial WCS, so ra and dec are null"
     if tile.zeropoint is None:
-        yield "no zero point in the header, so magnitudes are null; set input.zeropoint"
+        yield "the header gives no usable zero point, so magnitudes are null; set input.zeropoint"
 
 
 def tile_summary(tile: Tile, measured: Mapping[str, float]) -> dict[str, Any]:
