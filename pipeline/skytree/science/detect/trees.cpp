@@ -6,7 +6,9 @@ KERNEL share_slopes(Plane<const float> significance, Plane<const int> labels,
                   Span<const float> saddles, Plane<int> shared) {
     for_each_vector(labels.height, labels.width, [&](int start_y, int start_x) {
         Ints result = load<Ints>(labels, start_y, start_x);
-        for_each_lane(result > 0, [&](int lane) {
+        Mask low = result > 0;
+        if (any(low)) low &= load(significance, start_y, start_x) <= gather(saddles.data, result);
+        for_each_lane(low, [&](int lane) {
             int y = start_y, x = start_x + lane;
             for (float level = significance[y][x]; level <= saddles[labels[y][x]];) {
                 int best = 4;

@@ -25,7 +25,7 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
         const Stamp stamp = {image, weight, labels, targets[strip.target]};
         const Covariance outline = ellipse_of(stamp.target, stamp.target.reach);
         const Covariance inverse = outline.inverse();
-        Floats light[RINGS] = {}, foreign[RINGS] = {}, variance = {};
+        Floats light[2 * RINGS] = {}, variance = {};  // its own and its neighbours', in turn
         Ints counts[RINGS] = {};  // of all its pixels, and above COUNT_BITS of the usable ones
         for (int y = strip.top; y < strip.bottom; ++y) {
             const float dy = y - stamp.target.y,
@@ -37,24 +37,21 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
                     convert<Ints>(square_root(square_root(absolute(q))) * float(RINGS));
                 const Mask inside = ring < RINGS, other = stamp.is_foreign(y, x);
                 const Floats w = where(inside & !other, load(weight, y, x), 0.0f);
-                const Floats pixels = load(image, y, x), value = where(w > 0.0f, pixels, 0.0f);
+                const Floats value = where(other | (w > 0.0f), load(image, y, x), 0.0f);
+                const Ints place = 2 * ring + where(other, Ints{} + 1, 0);
                 const Ints count = where(w > 0.0f, Ints{} + (1 << COUNT_BITS | 1), 1);
                 variance += where(w > 0.0f, 1.0f / maximum(w, 1e-9f), 0.0f);
                 stamp.prefetch_pixel(y + ROWS_AHEAD, x);
                 for_each_lane(inside, [&](int lane) {
-                    add_to_lane(light[in_lane(ring, lane)], lane, in_lane(value, lane));
+                    add_to_lane(light[in_lane(place, lane)], lane, in_lane(value, lane));
                     add_to_lane(counts[in_lane(ring, lane)], lane, in_lane(count, lane));
-                });
-                if (!any(inside & other)) continue;
-                for_each_lane(inside & other, [&](int lane) {
-                    add_to_lane(foreign[in_lane(ring, lane)], lane, in_lane(pixels, lane));
                 });
             }
         }
         for (int k = 0; k < RINGS; ++k) {
             const int count = sum(counts[k]);
-            sums[i][k] = {sum(light[k]), float(count >> COUNT_BITS),
-                          float(count & ((1 << COUNT_BITS) - 1)), sum(foreign[k])};
+            sums[i][k] = {sum(light[2 * k]), float(count >> COUNT_BITS),
+                          float(count & ((1 << COUNT_BITS) - 1)), sum(light[2 * k + 1])};
         }
         variances[i] = sum(variance);
     });

@@ -30,8 +30,10 @@ MOST_REACH = 600.0  # pixels
 ROUNDING = 0.3  # of the PSF's variance, added to the moments so that no sliver is too flat
 LARGE = 60.0  # pixels: beyond this reach, the sky's map is a better guide than a ring on the wings
 BLENDED = 0.1
-WINGS, PROFILE_ERROR = 0.07, 0.08  # a galaxy's light beyond its Kron ellipse, and its scatter
+BEYOND_KRON, PROFILE_ERROR = 0.07, 0.08  # a galaxy's light beyond its Kron ellipse, and its scatter
 BLEND_ERROR = 0.5  # times the root of the blendedness: no mask hides a neighbour's wings
+# A Gaussian window weighs a source's own photons less than a plain sum does.
+CENTROID_PHOTONS, MATCHED_PHOTONS = 0.2, 0.7
 KRON_NOISE = 1.35  # the ellipse follows the noise, and so adds to it
 OUTER_SIGMAS, SKY_ERROR = 2.5, 0.02  # light beyond it counts once it is this clear of such a sky
 
@@ -61,7 +63,9 @@ def measure(
     photons = (
         np.maximum(columns["flux_psf"] / unit, 0) * exposure.inverse_gain / calibration.psf.fwhm**2
     )
-    error = np.sqrt(centroids["variance"] * (columns["variance"] + 0.2 * photons / window))
+    error = np.sqrt(
+        centroids["variance"] * (columns["variance"] + CENTROID_PHOTONS * photons / window)
+    )
     error *= calibration.noise_growth(window * calibration.scales[0].area)
     columns |= {"xerr": error, "yerr": error, "area": area.astype(np.int32)}
     if calibration.widest_fwhm:
@@ -143,7 +147,9 @@ def matched_flux(stamps: Stamps, calibration: Calibration) -> Flux:
     sums = sum_matched(stamps, sigma)
     light = sums["light"].astype(float)
     noise = sums["variance"] * calibration.noise_growth(4 * np.pi * sigma**2) ** 2
-    return light, np.sqrt(noise + 0.7 * np.maximum(light, 0) * stamps.exposure.inverse_gain)
+    return light, np.sqrt(
+        noise + MATCHED_PHOTONS * np.maximum(light, 0) * stamps.exposure.inverse_gain
+    )
 
 
 def _stamps(
@@ -187,7 +193,7 @@ def _flux(
 def _total(auto: Flux, growth: Columns, extent: np.ndarray, calibration: Calibration) -> Flux:
     """The Kron flux with a galaxy's usual wings, or with its own where they are clearly more."""
     flux, error = auto
-    wings, area = WINGS * extent * flux, growth["outer_area"] - growth["kron_area"]
+    wings, area = BEYOND_KRON * extent * flux, growth["outer_area"] - growth["kron_area"]
     excess = growth["outer"] - flux - wings
     noise = growth["variance"] * (
         area * calibration.noise_growth(area) ** 2 + (SKY_ERROR * area) ** 2
