@@ -156,9 +156,14 @@ def _has_terrace(excess: np.ndarray, lit: np.ndarray, known: np.ndarray) -> bool
     Vignetting, scattered light and an amplifier's offset are. A galaxy has a steep core, or arms.
     """
     labels, _ = ndimage.label(lit)
-    for label in 1 + np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_TERRACE_CELLS):
-        region, roughness = labels == label, abs(ndimage.correlate(excess, [[1, -1], [-1, 1]]))
-        middle, high = np.quantile(ndimage.median_filter(excess, 3)[region], [0.5, 0.9])
+    wide = 1 + np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_TERRACE_CELLS)
+    if not wide.size:
+        return False
+    smooth = ndimage.median_filter(excess, 3)
+    roughness = abs(ndimage.correlate(excess, [[1, -1], [-1, 1]]))
+    for label in wide:
+        region = labels == label
+        middle, high = np.quantile(smooth[region], [0.5, 0.9])
         inside, outside = np.median(roughness[region]), np.median(roughness[known & ~region])
         if high < TERRACE_CONTRAST * middle and inside < TERRACE_ROUGHNESS * outside:
             return True

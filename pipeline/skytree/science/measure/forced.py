@@ -100,10 +100,9 @@ def photometer(
 def _less_host(guests: Stamps, x: np.ndarray, y: np.ndarray, calibration: Calibration) -> Columns:
     """Points' PSF fluxes, less those at the points opposite them across their hosts' centres."""
     nothing = np.zeros(len(guests))
-    here = filter_peaks(replace(guests, sky=nothing), nothing)
-    there = filter_peaks(
-        replace(guests, x=2 * x - guests.x, y=2 * y - guests.y, sky=nothing), nothing
-    )
+    guests = replace(guests, sky=nothing)
+    opposite = replace(guests, x=2 * x - guests.x, y=2 * y - guests.y)
+    here, there = filter_peaks(guests, nothing), filter_peaks(opposite, nothing)
     # The opposite point sees some of the guest's own light too.
     apart = np.hypot(guests.x - x, guests.y - y) / calibration.psf.fwhm * FWHM_PER_SIGMA
     factor = calibration.detector.unit / -np.expm1(-(apart**2))
