@@ -82,7 +82,13 @@ def to_records(backend: Backend, record: np.dtype, **columns: Any) -> Array:
     records = np.zeros(np.broadcast_shapes(*map(np.shape, columns.values())), record)
     for name, values in columns.items():
         records[name] = values
-    return backend.asarray(records.view(np.int32).reshape(*records.shape, record.itemsize // 4))
+    return as_words(backend, records)
+
+
+def as_words(backend: Backend, records: np.ndarray) -> Array:
+    """A copy of an array of records, as the rows of 32-bit words in which they travel."""
+    words = records.copy().view(np.int32)
+    return backend.asarray(words.reshape(*records.shape, records.itemsize // 4))
 
 
 def records_to_host(backend: Backend, words: Array, record: np.dtype) -> np.ndarray:

@@ -75,6 +75,7 @@ DEVICE double square_root(double value) { return __dsqrt_rn(value); }
 DEVICE float not_a_number() { return __int_as_float(0x7FC00000); }
 DEVICE float square_root(float value) { return __fsqrt_rn(value); }
 DEVICE Floats from_bits(Ints bits) { return __int_as_float(bits); }
+DEVICE int to_bits(float value) { return __float_as_int(value); }
 
 template <class Step>
 DEVICE void for_each_lane(Mask mask, Step step) {
@@ -107,6 +108,10 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 
 DEVICE void add_atomically(int* cell, int value) { atomicAdd(cell, value); }
 DEVICE void add_atomically(int64* cell, int64 value) { atomicAdd((uint64*)cell, uint64(value)); }
+
+DEVICE void add_lanes_atomically(int* row, int x, int width, Ints values) {
+    if (values != 0 && x + lane_index() < width) atomicAdd(row + x + lane_index(), values);
+}
 
 #else
 
@@ -191,6 +196,7 @@ DEVICE double square_root(double value) { return __builtin_sqrt(value); }
 DEVICE float not_a_number() { return __builtin_nanf(""); }
 DEVICE float square_root(float value) { return __builtin_sqrtf(value); }
 DEVICE Floats from_bits(Ints bits) { return Floats(bits); }
+DEVICE int to_bits(float value) { return __builtin_bit_cast(int, value); }
 
 DEVICE Floats square_root(Floats values) {
 #ifdef __clang__
@@ -252,6 +258,11 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 template <class T>
 DEVICE void add_atomically(T* cell, T value) {
     *cell += value;
+}
+
+// To the cells from x, which is not negative, to the right. The sums wrap around.
+DEVICE void add_lanes_atomically(int* row, int x, int width, Ints values) {
+    store_lanes(row, x, width, Ints(Words(load_lanes<Ints>(row, x, width)) + Words(values)));
 }
 
 #endif
@@ -359,4 +370,17 @@ DEVICE Floats gaussian(Floats q) {
     const Floats rest =
         1.0f + f * (-0.69305994f + f * (0.23944857f + f * (-0.05322471f + f * 0.00683834f)));
     return rest * from_bits((127 - whole) << 23);
+}
+
+// For |x| < 27, as exact as `gaussian`.
+DEVICE float exponential(float x) {
+    const float falling = in_lane(gaussian(filled(2 * absolute(x))), 0);
+    return x > 0 ? 1 / falling : falling;
+}
+
+// For x > 0, to within 0.006.
+DEVICE float logarithm(float x) {
+    const int bits = to_bits(x);
+    const float fraction = (bits & 0x7FFFFF) * (1.0f / 0x800000);
+    return 0.69314718f * ((bits >> 23) - 127 + fraction * (1.3466f - 0.3466f * fraction));
 }

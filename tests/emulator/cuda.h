@@ -29,6 +29,7 @@ struct Index {
 #define __dsqrt_rn __builtin_sqrt
 #define __fsqrt_rn __builtin_sqrtf
 #define __int_as_float(bits) __builtin_bit_cast(float, bits)
+#define __float_as_int(value) __builtin_bit_cast(int, value)
 #define UNINTERRUPTED __attribute__((no_sanitize_thread, noipa))
 
 #define ATOMIC(name, result)                                       \

@@ -15,11 +15,21 @@ from skytree.science.calibration import Calibration, measure_tile
 from skytree.science.detect.trees import Cuts
 from skytree.science.extraction import Columns, Extraction
 from skytree.science.first_use import require_same_results
+from skytree.science.fit.render import render
 from skytree.science.image.transfer import HOST, to_device
 from skytree.science.objects.classes import classify
 from skytree.science.targets import Targets
 
-__all__ = ["Calibration", "Extraction", "calibrate", "classify", "extract", "photometer", "upload"]
+__all__ = [
+    "Calibration",
+    "Extraction",
+    "calibrate",
+    "classify",
+    "extract",
+    "photometer",
+    "render",
+    "upload",
+]
 
 MODULES = {"tree": "skytree.science.tree", "model": "skytree.science.fit.method"}
 

@@ -48,3 +48,18 @@ def test_the_likelihoods_gradient_is_its_slope():
     parameters = classes.PRIOR + classes.PRIOR_WIDTH * rng.normal(size=len(classes.PRIOR))
     slope = approx_fprime(parameters, lambda at: populations.evaluate(at)[1])
     np.testing.assert_allclose(populations.evaluate(parameters)[2], slope, rtol=1e-3, atol=1e-3)
+
+
+def test_sources_classed_like_others_do_not_move_each_others_classes():
+    rng, image, (x, y) = np.random.default_rng(1), noise(SHAPE), lattice(SHAPE, 40)
+    add_stars(image, x, y, 6 * STAR_NOISE / rng.uniform(0.01, 1, len(x)))
+    seen = Observation(image, method="tree")
+    known = {name: np.array(seen.rows[name]) for name in seen.rows.colnames}
+    few, many = (
+        {name: values[np.arange(count) % 20] for name, values in known.items()}
+        | {"spread": np.full(count, 0.6)}
+        for count in (20, 2000)
+    )
+    p_star = [classes.classify(c, seen.calibration, like=known)["p_star"][:20] for c in (few, many)]
+    np.testing.assert_allclose(*p_star, atol=1e-6)
+    assert abs(classes.classify(many, seen.calibration)["p_star"][:20] - p_star[0]).max() > 0.1

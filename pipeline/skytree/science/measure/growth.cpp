@@ -23,7 +23,7 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
     for_each_item(strips.size, [&](int i) {
         const Strip strip = strips[i];
         const Stamp stamp = {image, weight, labels, targets[strip.target]};
-        const Covariance outline = ellipse_of(stamp.target, stamp.target.reach);
+        const Covariance outline = ellipse(stamp.target.reach, stamp.target.e1, stamp.target.e2);
         const Covariance inverse = outline.inverse();
         Floats light[2 * RINGS] = {}, variance = {};  // its own and its neighbours', in turn
         Ints counts[RINGS] = {};  // of all its pixels, and above COUNT_BITS of the usable ones

@@ -50,9 +50,3 @@ struct Stamp {
         return light;
     }
 };
-
-DEVICE Covariance ellipse_of(Target target, float radius) {
-    const float mean = square_root(1 + square(target.e1) + square(target.e2)),
-                size = square(radius);
-    return {size * (mean + target.e1), size * target.e2, size * (mean - target.e1)};
-}

@@ -96,13 +96,18 @@ class _Populations:
 
 
 def star_probability(
-    spread: np.ndarray, error: np.ndarray, snr: np.ndarray, key: np.ndarray
+    spread: np.ndarray,
+    error: np.ndarray,
+    snr: np.ndarray,
+    key: np.ndarray,
+    fair: np.ndarray | bool = True,
 ) -> np.ndarray:
-    """`p_star` of sources that are a fair sample of their own populations."""
+    """`p_star` of sources, of which the `fair` ones are a fair sample of the populations."""
     sample = everyone = _Populations(spread, error, snr)
-    if len(key) > MAX_FITTED:
+    chosen = np.flatnonzero(np.broadcast_to(fair, len(key)))
+    if len(key) > min(MAX_FITTED, len(chosen)):
         # By key rather than by place in the list, so that one source more or less swaps no others.
-        chosen = np.argsort(key.astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]
+        chosen = chosen[np.argsort(key[chosen].astype(np.uint64) * SCRAMBLE)[:MAX_FITTED]]
         sample = _Populations(spread[chosen], error[chosen], snr[chosen])
     count = len(sample.star) + 1
 
@@ -123,7 +128,9 @@ def _locus(spread: np.ndarray, error: np.ndarray) -> float:
     return centre
 
 
-def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _against_stars(
+    spread: np.ndarray, error: np.ndarray, fair: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Spreads from the locus of the stars of like brightness, and errors that fit its width.
 
     A real PSF is never quite its model, least of all for bright stars. Only stars lie below the
@@ -131,7 +138,7 @@ def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, n
     """
     levels, centres, stretches = [], [0.0], []
     for low, high in pairwise(LOCUS_ERRORS):
-        near = (error >= low) & (error < high) & (abs(spread) < LOCUS_REACH + 4 * error)
+        near = fair & (error >= low) & (error < high) & (abs(spread) < LOCUS_REACH + 4 * error)
         if near.sum() >= MIN_LOCUS_STARS:
             sharp = low < LOCUS_REACH / 6
             centres.append(_locus(spread[near], error[near]) if sharp else centres[-1] / 2)
@@ -145,7 +152,9 @@ def _against_stars(spread: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, n
     return spread - centre, error * stretch
 
 
-def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> np.ndarray:
+def _with_branches(
+    columns: Columns, spread: np.ndarray, error: np.ndarray, fair: np.ndarray
+) -> np.ndarray:
     """The spread, blended with the same size as told by the area of the source's branch.
 
     The two share most of their noise. The blend is the one that scatters least about zero for
@@ -153,14 +162,14 @@ def _with_branches(columns: Columns, spread: np.ndarray, error: np.ndarray) -> n
     """
     area = np.log(columns["area_ratio"])
     small = np.isfinite(area + error) & (spread < 1.5) & (columns["blendedness"] < 0.1)
-    if small.sum() < 50:
+    if (sample := small & fair).sum() < 50:
         return spread
-    weight = 1 / np.hypot(error[small], 0.1)
-    slope, zero = np.polyfit(spread[small], area[small], 1, w=weight)
+    weight = 1 / np.hypot(error[sample], 0.1)
+    slope, zero = np.polyfit(spread[sample], area[sample], 1, w=weight)
     if not slope > 0:
         return spread
     difference = np.where(small, np.clip((area - zero) / slope - spread, -2 * error, 2 * error), 0)
-    stars = small & (abs(spread + difference / 2) < 2.5 * error)
+    stars = sample & (abs(spread + difference / 2) < 2.5 * error)
     pull, step = spread[stars] / error[stars], difference[stars] / error[stars]
     return spread + np.clip(-(pull @ step) / (step @ step + 1), 0, MAX_BRANCH_SHARE) * difference
 
@@ -172,8 +181,20 @@ def _plainly_diffuse(columns: Columns) -> np.ndarray:
     return diffuse & (columns["snr"] ** 2 - as_point**2 > DIFFUSE_SIGMAS**2)
 
 
-def classify(columns: Columns, calibration: Calibration) -> Columns:
-    """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total."""
+def classify(columns: Columns, calibration: Calibration, *, like: Columns | None = None) -> Columns:
+    """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total.
+
+    like: other sources, not yet classed, from which alone the populations are then learnt.
+    """
+    if like is None:
+        return _classify(columns, calibration, np.ones(len(columns["key"]), bool))
+    count = len(columns["key"])
+    both = {name: np.concatenate([values, like[name]]) for name, values in columns.items()}
+    classed = _classify(both, calibration, np.arange(len(both["key"])) >= count)
+    return {name: values[:count] for name, values in classed.items()}
+
+
+def _classify(columns: Columns, calibration: Calibration, fair: np.ndarray) -> Columns:
     flags, primary, psf = columns["flags"].copy(), columns["is_primary"].copy(), calibration.psf
     p_star = np.full(len(flags), np.nan)
     if psf.trusted:
@@ -181,11 +202,11 @@ def classify(columns: Columns, calibration: Calibration) -> Columns:
         # A neighbour's model takes up some of a source's wings, or leaves it some of its own.
         error = error * (1 + BLEND_DOUBT * np.nan_to_num(columns["blendedness"]))
         error = np.hypot(error, PSF_ERROR if psf.stars else GIVEN_PSF_ERROR)
-        spread, error = _against_stars(columns["spread"], error)
-        spread = _with_branches(columns, spread, error)
+        spread, error = _against_stars(columns["spread"], error, fair)
+        spread = _with_branches(columns, spread, error, fair)
         error[columns["point_only"]] *= CROWD_DOUBT
         known = np.isfinite(spread + error)
-        evidence = spread, error, columns["snr"], columns["key"]
+        evidence = spread, error, columns["snr"], columns["key"], fair
         p_star[known] = star_probability(*(column[known] for column in evidence))
         p_star[_plainly_diffuse(columns)] = 0
         sharp = spread < np.minimum(SHARP_SPREAD, -SHARP_SIGMAS * error)

@@ -12,12 +12,26 @@ struct Covariance {
         return {yy * scale, -xy * scale, xx * scale};
     }
 
+    // The variance along the major axis.
+    DEVICE float major() const {
+        return (xx + yy) / 2 + square_root(square(xx - yy) / 4 + xy * xy);
+    }
+
+    DEVICE Covariance operator*(float scale) const { return {xx * scale, xy * scale, yy * scale}; }
+    DEVICE Covariance operator+(Covariance c) const { return {xx + c.xx, xy + c.xy, yy + c.yy}; }
+
     // For an inverse: the squared distance, in sigmas.
-    template <class T>
-    DEVICE T form(T dx, float dy) const {
+    template <class X, class Y>
+    DEVICE X form(X dx, Y dy) const {
         return dx * (xx * dx + 2 * xy * dy) + yy * dy * dy;
     }
 };
+
+// Of this mean radius, where e1 and e2 are (a/b - b/a)/2 times cos and sin of twice its angle.
+DEVICE Covariance ellipse(float radius, float e1, float e2) {
+    const float mean = square_root(1 + square(e1) + square(e2));
+    return Covariance{mean + e1, e2, mean - e1} * square(radius);
+}
 
 // The rows and columns that hold an ellipse of this many sigmas.
 struct Box {

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -65,6 +66,25 @@ class Psf:
         log_sigma, e1, e2 = (position_terms(x, y, self.tile_shape) @ self.drift).T
         mean = np.sqrt(1 + e1**2 + e2**2)
         return np.exp(2 * log_sigma) * np.array([mean + e1, e2, mean - e1])
+
+    def stamp(self, x: float, y: float) -> np.ndarray:
+        """A star of unit flux at this place of the tile, centred on an odd square of pixels."""
+        xx, xy, yy = self.covariance_at(np.array([x]), np.array([y]))[:, 0]
+        half, size = math.ceil(PROFILE_REACH * math.sqrt(max(xx, yy))), math.sqrt(xx * yy - xy**2)
+        dy, dx = np.mgrid[-half : half + 1, -half : half + 1]
+        radius = np.sqrt(yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / size
+        profile = radial_profile(self.shares, self.variances, radius.ravel())
+        return profile.reshape(radius.shape) / (2 * math.pi * size)
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        """All that `from_arrays` needs."""
+        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Psf:
+        values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
+        values["tile_shape"] = tuple(arrays["tile_shape"].tolist())
+        return cls(**values)
 
     def share_within(self, radius: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Of the light of a star at each place."""

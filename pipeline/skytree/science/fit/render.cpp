@@ -1,0 +1,69 @@
+// Draw models on an image of integers.
+
+#include "model.h"
+
+// In units of the noise. A wide filter sees a fainter step, so large models are drawn deeper.
+constexpr float FAINTEST = 0.02f, BRIGHTEST = 8e6f;
+constexpr float LEAST_RADII = 3.2f;  // core radii, which hold most of even the faintest model
+constexpr int ROWS_AHEAD = 4;
+
+// One of `teams` draws every so many of the rows.
+DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team, int teams,
+                       Plane<int> image) {
+    const Mixture mixture(model, table);
+    const float core = core_radius(model), flux = absolute(model.flux);
+    const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / flux;
+    const float radius = clip(mixture.reach(level), LEAST_RADII * core, MOST_REACH);
+    float ends[MANY];  // the squared distance beyond which each Gaussian is far below the level
+    for (int k = 0; k < mixture.count; ++k) {
+        ends[k] = mixture.terms[k].covariance.major() * mixture.falls_to(k, level / 8);
+    }
+    if (model.flux < 0) sign = -sign;
+
+    const int top = maximum(round_nearest(model.y - radius), 0);
+    const int bottom = minimum(round_nearest(model.y + radius), image.height - 1);
+    for (int y = top + team; y <= bottom; y += teams) {
+        const float dy = y - model.y, half = square_root(maximum(square(radius) - dy * dy, 0.0f));
+        const int right = minimum(round_down(model.x + half), image.width - 1);
+        for (int x = maximum(-round_down(half - model.x), 0); x <= right; x += LANES) {
+            const Floats dx = lane_offsets() + (x - model.x);
+            const float gap = maximum(maximum(x - model.x, model.x - x - (LANES - 1)), 0.0f);
+            Floats value = {};
+            for (int k = mixture.count - 1; k >= 0; --k) {
+                if (gap * gap + dy * dy >= ends[k]) continue;
+                value += mixture.terms[k].height * gaussian(mixture.terms[k].inverse.form(dx, dy));
+            }
+            const Floats steps = minimum(value * flux, BRIGHTEST) * STEPS_PER_SIGMA + 0.5f;
+            prefetch(image[y + ROWS_AHEAD] + x);
+            add_lanes_atomically(image[y], x, image.width,
+                                 where(x + lane_index() <= right, convert<Ints>(steps) * sign, 0));
+        }
+    }
+}
+
+// Replace the chosen models of `before` by those of `after`. One without flux is not there.
+KERNEL redraw(Span<const int> chosen, Span<const Model> before, Span<const Model> after,
+            Plane<const Blur> table, int teams, Plane<int> image) {
+    for_each_item(chosen.size * teams, [&](int item) {
+        const int i = chosen[item / teams];
+        const Model old = before[i], now = after[i];
+        const bool is_same = old.flux == now.flux && old.x == now.x && old.y == now.y &&
+                             old.log_size == now.log_size && old.e1 == now.e1 && old.e2 == now.e2 &&
+                             old.log_index == now.log_index && old.extended == now.extended;
+        ROLLED for (int sign = -1; sign <= 1 && !is_same; sign += 2) {
+            const Model model = sign < 0 ? old : now;
+            if (model.flux != 0) draw_model(model, table, sign, item % teams, teams, image);
+        }
+    });
+}
+
+// The residual; and its weight, with the models' photons and a share `error` of their light as
+// noise.
+KERNEL subtract(Plane<const float> image, Plane<const float> weight, Plane<const int> models,
+              float inverse_gain, float error, Plane<float> residual, Plane<float> trusted) {
+    for_each_vector(image.height, image.width, [&](int y, int x) {
+        const Floats light = load(models, y, x) * (1 / STEPS_PER_SIGMA), w = load(weight, y, x);
+        store(residual, y, x, load(image, y, x) - light);
+        store(trusted, y, x, weight_under_light(w, maximum(light, 0.0f), inverse_gain, error));
+    });
+}
