@@ -23,7 +23,7 @@ from skytree.io.archives.table import USUAL, archives_of
 from skytree.io.archives.zeropoint import zeropoint
 from skytree.io.fits.header import ABSENT, CARD_LENGTH, Header
 from skytree.io.fits.plane import Plane
-from skytree.io.fits.structure import FitsFile, Hdu
+from skytree.io.fits.structure import FitsFile, Hdu, scan
 from skytree.io.tile import CONFIG, Tile
 from skytree.io.wcs.cards import SIP, WCS_KEYWORD, NoWcs
 from skytree.io.wcs.celestial import SkyWcs, read_wcs
@@ -51,9 +51,9 @@ class Request:
 class ImageFile:
     """An image file and its companions, each scanned once however many CCDs they hold."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, scan: Callable[[Path], FitsFile] = scan) -> None:
         self.request, self.settings = request, request.settings
-        self.layout_of: Callable[[Path], Layout] = cache(Layout)
+        self.layout_of: Callable[[Path], Layout] = cache(lambda path: Layout(scan(path)))
         self.layout = layout = self.layout_of(request.path)
         self.file, self.science = layout.file, layout.science
         if not self.science:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from maxtree_gpu.backend import to_host
 from skytree.config import Length
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import PixelSource, Window
@@ -63,7 +64,7 @@ def _typical_step(source: PixelSource) -> float:
     windows = list(Window.whole(source.shape).split(*SAMPLE_SHAPE))
     samples: list[np.ndarray] = []
     for index in np.random.default_rng(0).permutation(len(windows)):
-        steps = abs(np.diff(source.read(windows[index]).data.astype(float)))
+        steps = abs(np.diff(to_host(source.read(windows[index]).data).astype(float)))
         if (steps := steps[steps > 0]).size:
             samples.append(steps)
         if len(samples) == SAMPLES:

@@ -38,9 +38,14 @@ def read_psf(path: Path) -> np.ndarray:
         raise SkytreeError(f"{path}: is oversampled {factor:g} times; bin it to the tile's pixels")
     tile = Tile("psf", Plane.of(file, hdu), zero_is_blank=False)
     with tempfile.TemporaryDirectory() as scratch, open_tile(tile, Path(scratch)) as source:
-        psf = np.nan_to_num(source.read(Window.whole(tile.shape)).data.astype(np.float64))
+        return normalised_psf(source.read(Window.whole(tile.shape)).data, str(path))
+
+
+def normalised_psf(pixels: np.ndarray, name: str) -> np.ndarray:
+    """As `read_psf` gives it, from the pixels of the file or argument with this name."""
+    psf = np.nan_to_num(pixels.astype(np.float64))
     if not psf.sum() > 0:
-        raise SkytreeError(f"{path}: the PSF's pixels do not sum to a positive number")
+        raise SkytreeError(f"{name}: the PSF's pixels do not sum to a positive number")
     psf = _centred(psf)
     return psf / psf.sum()
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from maxtree_gpu.backend import to_host
 from skytree.config.text import os_cause
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Pixels, PixelSource, Window
@@ -42,8 +45,11 @@ def open_tile(tile: Tile, scratch: Path) -> Iterator[PixelSource]:
     Compressed files are unpacked into `scratch` by the first worker that needs them, and stay
     there until `discard_unpacked`. A pixel reads the same in every window that holds it.
     """
+    if tile.pixels is not None:
+        yield tile.pixels
+        return
     with ExitStack() as files:
-        yield _TileSource(tile, scratch, *(_reader(p, scratch, files) for p in _planes(tile)))
+        yield TileSource(tile, scratch, *(_reader(p, scratch, files) for p in _planes(tile)))
 
 
 def tile_notes(tile: Tile, scratch: Path) -> tuple[str, ...]:
@@ -51,7 +57,7 @@ def tile_notes(tile: Tile, scratch: Path) -> tuple[str, ...]:
     if not _has_unknown_mask(tile):
         return tile.notes
     with open_tile(tile, scratch) as source:
-        assert isinstance(source, _TileSource)
+        assert isinstance(source, TileSource)
         return (*tile.notes, *source.notes)
 
 
@@ -97,10 +103,31 @@ def _planes(tile: Tile) -> tuple[Plane | None, ...]:
 
 
 def _reader(plane: Plane | None, scratch: Path, files: ExitStack) -> Any:
-    return plane and _PlaneReader(plane, *files.enter_context(unpack.plain_bytes(plane, scratch)))
+    return plane and _FileReader(plane, *files.enter_context(unpack.plain_bytes(plane, scratch)))
 
 
-class _PlaneReader:
+class PlaneReader(ABC):
+    """Windows of one plane, as arrays of the module `xp`."""
+
+    plane: Plane
+    xp: ModuleType = np
+
+    @abstractmethod
+    def stored(self, window: Window) -> np.ndarray: ...
+
+    def values(self, window: Window) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.plane.physical(self.stored(window))
+
+    def sample(self) -> np.ndarray:
+        """Rows spread over the plane, for choices that must not depend on the window."""
+        height, width = self.plane.shape
+        rows = np.unique((np.arange(SAMPLE_ROWS) + 0.5) * height // SAMPLE_ROWS).astype(int)
+        windows = (Window(y, y + 1, 0, width) for y in rows.tolist())
+        return to_host(self.xp.concatenate([self.values(window) for window in windows]))
+
+
+class _FileReader(PlaneReader):
     """Reads rows straight into arrays: a memory map would keep every page that it touched."""
 
     def __init__(self, plane: Plane, file: Any, data_start: int) -> None:
@@ -126,23 +153,15 @@ class _PlaneReader:
         except OSError as error:
             raise SkytreeError(f"{self.plane}: {os_cause(error)}") from None
 
-    def values(self, window: Window) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self.plane.physical(self.stored(window))
 
-    def sample(self) -> np.ndarray:
-        """Rows spread over the plane, for choices that must not depend on the window."""
-        height, width = self.plane.shape
-        rows = np.unique((np.arange(SAMPLE_ROWS) + 0.5) * height // SAMPLE_ROWS).astype(int)
-        return np.concatenate([self.values(Window(y, y + 1, 0, width)) for y in rows.tolist()])
+class TileSource:
+    """Joins the readers of a tile's image, weights and mask, of which the last two may be None."""
 
-
-class _TileSource:
     def __init__(self, tile: Tile, scratch: Path, *readers: Any) -> None:
         self.tile = tile
-        self.image: _PlaneReader = readers[0]
-        self.weight: _PlaneReader | None = readers[1]
-        self.mask: _PlaneReader | None = readers[2]
+        self.image: PlaneReader = readers[0]
+        self.weight: PlaneReader | None = readers[1]
+        self.mask: PlaneReader | None = readers[2]
         self.rule = tile.mask_rule
         self.notes: list[str] = []
         if self.mask and _has_unknown_mask(tile):
@@ -159,17 +178,18 @@ class _TileSource:
         marks_saturation = (self.rule and self.rule.saturated) or (
             self.tile.pixel_area and self.tile.saturation
         )
+        xp = self.image.xp
         pixels = Pixels(
-            np.empty(window.shape, self.tile.image.physical_type),
-            np.empty(window.shape, np.float32) if self.weight else None,
-            np.empty(window.shape, bool) if marks_saturation else None,
+            xp.empty(window.shape, self.tile.image.physical_type),
+            xp.empty(window.shape, np.float32) if self.weight else None,
+            xp.empty(window.shape, bool) if marks_saturation else None,
         )
         with np.errstate(all="ignore"):
             for strip in _strips(window):
                 self._fill(pixels, strip, strip.within(window).slices)
         return pixels
 
-    def _check_sense(self, mask: _PlaneReader) -> None:
+    def _check_sense(self, mask: PlaneReader) -> None:
         """A mask that rejects nearly all real data marks the good pixels, or holds other facts."""
         image = self.image.sample()
         data = np.isfinite(image) & (image != 0)
@@ -226,10 +246,10 @@ class _TileSource:
         if self.tile.zero_is_blank is not None:
             return (data == 0) & self.tile.zero_is_blank
         if self._zeros_are_counts:
-            return np.zeros(data.shape, bool)
+            return self.image.xp.zeros(data.shape, bool)
         wider = strip.grown(BLANK_RUN - 1, self.shape)
         zero = (data if wider == strip else self.image.values(wider)) == 0
-        return in_long_runs(zero)[strip.within(wider).slices]
+        return self.image.xp.asarray(in_long_runs(to_host(zero))[strip.within(wider).slices])
 
     @cached_property
     def _zeros_are_counts(self) -> bool:
@@ -246,7 +266,7 @@ class _TileSource:
     def _typical_weight_value(self) -> float:
         """A power of two near the well-exposed pixels' value, so that dividing rounds nothing."""
         assert self.weight is not None
-        whole = (self.weight.values(strip) for strip in _strips(Window.whole(self.shape)))
+        whole = map(to_host, map(self.weight.values, _strips(Window.whole(self.shape))))
         values: np.ndarray | None = self.weight.sample()
         while values is not None:
             if np.unique(values[values < 0]).size > max(NOISE_LIKE * values.size, FEWEST_TO_JUDGE):

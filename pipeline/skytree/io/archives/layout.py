@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from pathlib import Path
 
 from skytree.config.text import quoted
 from skytree.core.errors import SkytreeError
 from skytree.io.archives import roles
-from skytree.io.fits.structure import Hdu, scan
+from skytree.io.fits.structure import FitsFile, Hdu
 
 LISTED_HDUS = 6
 
@@ -20,8 +19,8 @@ class Layout:
     passed_over: images of no known role that are not among them.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.file, self.path = scan(path), path
+    def __init__(self, file: FitsFile) -> None:
+        self.file, self.path = file, file.path
         self.by_role: dict[str | None, list[Hdu]] = defaultdict(list)
         self.by_name: dict[str, list[Hdu]] = defaultdict(list)
         self.by_group: dict[object, list[Hdu]] = defaultdict(list)
