@@ -17,7 +17,7 @@ from skytree.config import load_config
         (["a.fits", 4], {}, "'4': write KEY=VALUE"),
         (["a.fits", {4: 1}], {}, "unknown key '4'"),
         ([None], {}, "^config: .*not this NoneType"),
-        ([np.zeros((9, 9))], {}, "^config: .*not this ndarray"),
+        ([np.zeros((9, 9))], {}, "^config: .*not this ndarray.*skytree.extract"),
         (["a.fits"], {"out": 4}, "^out: "),
         (["a.fits"], {"device": 0}, "^compute.device: .*auto, cpu, cuda"),
         (["a.fits"], {"client": 4}, "^client: "),

@@ -9,8 +9,9 @@ from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
     from skytree.api import Run, inject, open, run
+    from skytree.arrays import Extracted, extract
 
-__all__ = ["Run", "SkytreeError", "inject", "open", "run"]
+__all__ = ["Extracted", "Run", "SkytreeError", "extract", "inject", "open", "run"]
 __version__ = "0.1.0"
 
 
@@ -18,7 +19,8 @@ def __getattr__(name: str) -> Any:
     """Import the interface on first use, so that `skytree --help` is instant."""
     if name not in __all__:
         raise AttributeError(f"module 'skytree' has no attribute {name!r}")
-    return getattr(importlib.import_module("skytree.api"), name)
+    module = "arrays" if name in ("Extracted", "extract") else "api"
+    return getattr(importlib.import_module(f"skytree.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -28,8 +28,10 @@ if TYPE_CHECKING:
     from skytree.config.load import Overrides, Source
     from skytree.survey.cluster.pool import Client
     from skytree.survey.scheduler import ReportWriter
-    from skytree.view.images import Images
+    from skytree.view.explorer import Explorer
     from skytree.view.plots import Plots
+    from skytree.view.stored import StoredImages
+    from skytree.view.windows import Range
 
 MOST_LINES_OF_A_KIND = 8
 
@@ -45,15 +47,18 @@ def run(
 ) -> Run:
     """Run a survey, or what is left of it, and return the finished run.
 
-    config: a YAML file, a mapping of the same shape, or images.
-    overrides: such as `{"compute.workers": 4}` or `["compute.workers=4"]`.
-    out: the run's folder, in place of `output.directory`.
-    client: a Dask client whose workers see the same files, in place of local workers.
-    device: in place of `compute.device`; also a `maxtree_gpu` back end, used in this process.
-    quiet: print no progress and no summary.
+    Tiles that fail are listed in the result's `failed`.
 
-    Tiles that fail are listed in the result's `failed`. Raises `SkytreeError` for a bad config,
-    and when no tile succeeds.
+    Args:
+        config: A YAML file, a mapping of the same shape, or the paths of images.
+        overrides: Such as `{"compute.workers": 4}` or `["compute.workers=4"]`.
+        out: The run's folder, in place of `output.directory`.
+        client: A Dask client whose workers see the same files, in place of local workers.
+        device: In place of `compute.device`; also a `maxtree_gpu` back end, used in this process.
+        quiet: Print no progress and no summary.
+
+    Raises:
+        SkytreeError: For a bad config, and when no tile succeeds.
     """
     if isinstance(overrides, str | os.PathLike) and overrides and "=" not in str(overrides):
         raise SkytreeError(
@@ -62,6 +67,11 @@ def run(
         )
     if client is not None and not isinstance(client, str) and not hasattr(client, "get_executor"):
         raise SkytreeError(f"client: must be a Dask Client, not this {type(client).__name__}")
+    if hasattr(config, "shape") or hasattr(config, "header"):
+        raise SkytreeError(
+            f"config: must name files, and not this {type(config).__name__}; "
+            "for an image in memory, use `skytree.extract`"
+        )
     survey = load_config(config, overrides)
     if out is not None:
         survey = replace(survey, output=replace(survey.output, directory=_folder(out, "out")))
@@ -118,8 +128,9 @@ def inject(
 class Run:
     """A run's folder. Tables are read on first use.
 
-    directory: the folder.
-    record: its run.json, with the resolved config, versions, devices, times and notes.
+    Attributes:
+        directory: The folder.
+        record: Its run.json, with the resolved config, versions, devices, times and notes.
     """
 
     def __init__(self, directory: Path, record: dict[str, Any]) -> None:
@@ -155,19 +166,46 @@ class Run:
         """Plots of one line each, such as `run.plot.sources()` and `run.plot.counts()`."""
         from skytree.view.plots import Plots
 
-        return Plots(self, self._images)
+        return Plots(self._images)
 
     def image(self, tile: str | None = None, kind: str = "image") -> np.ndarray:
-        """A tile's pixels, NaN where blank, or one of its check images. None is the first tile."""
+        """A tile's pixels, NaN where blank.
+
+        Args:
+            tile: Its name; by default the first.
+            kind: `"image"`, `"model"`, `"sky"`, `"residual"`, or a check image that was written.
+        """
         name = self._images.name_of(tile)
         return self._images.read(name, self._images.whole(name), kind)
 
     def cutout(self, source: Row, size: int = 41, kind: str = "image") -> np.ndarray:
         """The square around a row of the catalog, which lies on pixel `size // 2` each way."""
-        from skytree.view.windows import window_on
+        return self._images.cutout(source, size, kind)
 
-        window = window_on(source, size)
-        return self._images.read(self._images.name_of(source["tile"]), window, kind)
+    def model(self, tile: str | None = None, rows: Table | None = None) -> np.ndarray:
+        """The light of a tile's sources, without the sky; or of those that are among `rows`."""
+        name = self._images.name_of(tile)
+        return self._images.light(name, self._images.whole(name), rows)
+
+    def psf(
+        self, tile: str | None = None, x: float | None = None, y: float | None = None
+    ) -> np.ndarray:
+        """A tile's PSF at a place, by default its middle: odd-sized, and summing to about 1."""
+        return self._images.psf(self._images.name_of(tile), x, y)
+
+    def explore(self, tile: str | None = None, *, x: Range = None, y: Range = None) -> Explorer:
+        """A page on which to pan over the pixels and click on the sources.
+
+        A notebook shows it, and its `save(path)` writes it as one file that needs no network.
+
+        Args:
+            tile: A tile's name. By default the first tiles, side by side, as many as fit.
+            x: A range of the tile's pixels, the upper end left out; by default the middle 4096.
+            y: The same, upwards.
+        """
+        from skytree.view.explorer import explore
+
+        return explore(self._images, self.directory.name, tile, x, y)
 
     def segmentation(self, tile: str | None = None) -> SegmentationImage:
         """A tile's segments, for photutils. A label is the `segment` of one of the tile's rows."""
@@ -200,10 +238,10 @@ class Run:
         )
 
     @cached_property
-    def _images(self) -> Images:
-        from skytree.view.images import Images
+    def _images(self) -> StoredImages:
+        from skytree.view.stored import StoredImages
 
-        return Images(self, partial(folder.tile_folder, self.directory))
+        return StoredImages(self, partial(folder.tile_folder, self.directory))
 
     def _table(self, file: str, name: str) -> Table:
         from skytree.io.tables.catalog import read_table

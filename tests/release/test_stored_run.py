@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tarfile
+import warnings
 
 import numpy as np
 import pytest
@@ -65,6 +66,15 @@ def test_the_stored_config_leads_to_the_images(stored):
     np.testing.assert_array_equal(
         image, fits.getdata(stored.directory.parent / "input/field-r.fits")
     )
+
+
+def test_it_says_that_it_has_no_model_and_can_be_explored_without(stored):
+    run = skytree.Run(stored.directory, moved_record(stored))
+    for wanted in run.model, run.psf:
+        with pytest.raises(skytree.SkytreeError, match=r"by skytree 0\.1\.0.*run it again"):
+            wanted()
+    with warnings.catch_warnings(action="ignore"):  # the unpacked images are newer than the run
+        assert "No model: " in run.explore().html
 
 
 def test_an_image_that_is_newer_than_the_run_is_read_with_a_warning(stored):

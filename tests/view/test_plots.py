@@ -112,11 +112,18 @@ def test_a_packed_image_with_no_header_and_no_sources_can_be_looked_at(tmp_path)
 
 def test_mistakes_are_told_in_a_line(seen, tmp_path):
     copy = skytree.open(shutil.copytree(seen.directory, tmp_path / "copy"))
-    (copy.directory / "tiles/tile1/sky.fits").unlink()
+    (copy.directory / "tiles/tile1/noise.fits").unlink()
+    (copy.directory / "tiles/tile2/model.npz").write_bytes(b"PK")
     for mistake, words in (
         (lambda: copy.image("tile9"), "no tile is called 'tile9'"),
         (lambda: copy.image("tile1", "background"), "no image is called 'background'"),
-        (lambda: copy.image("tile1", "sky"), "add sky to output.check_images"),
+        (lambda: copy.image("tile1", "noise"), "add noise to output.check_images"),
+        (lambda: copy.model("tile2"), "model.npz: is damaged"),
+        (lambda: copy.model("tile1", [1, 2]), "rows: must be a selection"),
+        (lambda: copy.model("tile1", copy.catalog["x", "y"]), "needs the column 'flux_total'"),
+        (lambda: copy.psf(100, 100), "tile: must be a tile's name"),
+        (lambda: copy.psf("tile1", np.nan, 3), "x: must be one number"),
+        (lambda: copy.plot.image(x=5), "x: must be a range"),
         (lambda: copy.plot.sources(x=(900, 950)), "outside tile tile1"),
         (lambda: copy.plot.cutouts(copy.catalog[:0]), "no rows"),
         (lambda: copy.plot.colours("g", "r", "i"), "no column 'mag_total_g'"),

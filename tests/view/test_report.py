@@ -1,5 +1,7 @@
 """report.html, read as a browser would."""
 
+import base64
+import io
 import shutil
 import subprocess
 import sys
@@ -8,12 +10,14 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from astropy.io import fits
+from PIL import Image
+from scipy import ndimage
 
 import skytree
-from skytree import demo
+from skytree import demo, demo_bands
 from skytree.io.tables.catalog_sample import sample_rows
 from skytree.view import report
-from skytree.view.outliers import find_outliers
+from skytree.view.report.outliers import find_outliers
 
 TILES = 5000
 
@@ -27,9 +31,14 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
         self.addresses += [value for name, value in attributes if name in ("href", "src")]
+        self.texts += [value for name, value in attributes if name == "alt"]
 
     def handle_data(self, data):
         self.texts.append(data.strip())
+
+    def greys(self, number):
+        stored = base64.b64decode(self.addresses[number].partition(",")[2])
+        return np.asarray(Image.open(io.BytesIO(stored)).convert("L"))
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +67,26 @@ def large(seen, tmp_path_factory):
 def test_the_report_has_the_runs_totals_and_plots_and_loads_nothing(seen):
     page = Page(seen.directory / "report.html")
     assert {"4 of 4", f"{seen.record['stars']}", "Number counts", "Seeing by tile"} <= {*page.texts}
-    assert page.tags.count("svg") == 8 and page.tags.count("ellipse") > 100
-    assert [address[:11] for address in page.addresses] == ["data:image/"] * 2
+    assert [address[:11] for address in page.addresses] == ["data:image/"] * 10
     assert not {"script", "link", "iframe"} & {*page.tags}
     assert "Report: " in seen.summary()
 
 
-def test_a_failed_tile_is_reported_and_its_name_stays_text(tmp_path):
+def test_the_residual_beside_a_tile_has_lost_its_sources(seen):
+    page = Page(seen.directory / "report.html")
+    assert "Less the sky and the model" in page.texts and "The PSF's pixels" in page.texts
+    image, residual = (ndimage.uniform_filter(page.greys(n).astype(float), 9) for n in (0, 1))
+    bright = image > 200
+    assert bright.sum() > 100 and abs(np.median(residual[bright]) - np.median(residual)) < 40
+
+
+def test_a_survey_of_three_bands_has_its_colours_drawn(tmp_path):
+    run = skytree.run(demo_bands.write_bands(tmp_path, size=256), {"method": "tree"}, quiet=True)
+    drawn = {"g − r against r", "r − i against i", "r − i against g − r"}
+    assert drawn <= {*Page(run.directory / "report.html").texts}
+
+
+def test_a_failed_tile_is_reported_first_and_its_name_stays_text(tmp_path):
     folder = tmp_path / "<b>M31 & é"
     folder.mkdir()
     fits.writeto(folder / "good.fits", demo.observe(demo.random_sky((200, 200))).data)
@@ -73,7 +95,8 @@ def test_a_failed_tile_is_reported_and_its_name_stays_text(tmp_path):
     page = Page(run.directory / "report.html")
     assert {*run.failed.values(), str(run.directory), "1 of 2"} <= {*page.texts}
     assert "<i>bad" in "".join(run.failed.values()) and not {"i", "u"} & {*page.tags}
-    assert {"−2.5 log flux_total", "per megapixel per mag"} <= {*page.texts}
+    assert "per megapixel per mag against −2.5 log flux_total" in page.texts
+    assert page.texts.index(*run.failed.values()) < page.texts.index("1 of 2")
 
 
 def test_a_cube_is_reported_along_its_spectrum(tmp_path):
@@ -88,7 +111,7 @@ def test_a_cube_is_reported_along_its_spectrum(tmp_path):
         run.image()
 
 
-def test_the_report_needs_no_matplotlib_and_goes_when_it_is_turned_off(seen, tmp_path):
+def test_the_report_chooses_no_plotting_back_end_and_goes_when_it_is_turned_off(seen, tmp_path):
     out = shutil.copytree(seen.directory, tmp_path / "out")
     (out / "report.html").unlink()
     script = f"""
@@ -96,7 +119,7 @@ import sys, pathlib, skytree
 config = skytree.open({str(out)!r}).record["config"]
 for wanted in True, False:
     run = skytree.run(config, {{"output.report": wanted}}, out={str(out)!r}, quiet=True)
-    print((run.directory / "report.html").exists(), "matplotlib" in sys.modules)
+    print((run.directory / "report.html").exists(), "matplotlib.pyplot" in sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert printed.stdout.split() == ["True", "False", "False", "False"], printed.stderr

@@ -82,7 +82,7 @@ def survey_area(rows: Rows, tiles: Rows) -> tuple[float, str]:
 
 def counts(rows: Rows, area: tuple[float, str], weight: float = 1) -> Chart:
     """Number counts of the primary sources. Each row stands for `weight` of them."""
-    magnitude, x_label = _magnitudes(rows)
+    magnitude, x_label = magnitudes(rows)
     counted = rows["is_primary"] & np.isfinite(magnitude)
     bins, place = np.unique(np.floor(magnitude[counted] / MAGNITUDE_BIN), return_inverse=True)
     groups = {"all": np.ones(len(place))} | {
@@ -97,13 +97,13 @@ def counts(rows: Rows, area: tuple[float, str], weight: float = 1) -> Chart:
 
 
 def sizes(rows: Rows) -> Chart:
-    magnitude, x_label = _magnitudes(rows)
+    magnitude, x_label = magnitudes(rows)
     series = _by_class(rows, magnitude, rows["r50"])
     return Chart("Size against magnitude", x_label, "r50 (pixels)", series, log_y=True)
 
 
 def p_star(rows: Rows) -> Chart:
-    magnitude, x_label = _magnitudes(rows)
+    magnitude, x_label = magnitudes(rows)
     series = _by_class(rows, magnitude, rows["p_star"])
     return Chart("Probability of being a star", x_label, "p_star", series)
 
@@ -135,9 +135,20 @@ def by_tile(tiles: Rows, column: str, marked: np.ndarray | None = None) -> Chart
 
 
 def colour_colour(rows: Rows, blue: str, middle: str, red: str, kind: str) -> Chart:
-    first, second, third = (rows[f"mag_{kind}_{band}"] for band in (blue, middle, red))
+    first, second, third = (_band(rows, band, kind) for band in (blue, middle, red))
     series = _by_class(rows, first - second, second - third)
-    return Chart("Colours", f"{blue} − {middle}", f"{middle} − {red}", series)
+    title = f"Colours in {blue}, {middle} and {red}"
+    return Chart(title, f"{blue} − {middle}", f"{middle} − {red}", series)
+
+
+def colour_magnitude(rows: Rows, blue: str, red: str) -> Chart:
+    first, second = (_band(rows, band, "total") for band in (blue, red))
+    series = _by_class(rows, second, first - second)
+    return Chart(f"{blue} − {red} against magnitude", red, f"{blue} − {red}", series)
+
+
+def _band(rows: Rows, band: str, kind: str) -> np.ndarray:
+    return magnitudes(rows, f"{kind}_{band}")[0]
 
 
 def _by_class(rows: Rows, x: np.ndarray, y: np.ndarray) -> list[Series]:
@@ -147,8 +158,9 @@ def _by_class(rows: Rows, x: np.ndarray, y: np.ndarray) -> list[Series]:
     return [Series(name, COLOURS[name], x[m], y[m]) for name, m in members.items() if m.any()]
 
 
-def _magnitudes(rows: Rows) -> tuple[np.ndarray, str]:
-    if np.isfinite(rows["mag_total"]).any():
-        return rows["mag_total"], "mag_total"
-    flux = np.where(rows["flux_total"] > 0, rows["flux_total"], np.nan)
-    return -2.5 * np.log10(flux), "−2.5 log flux_total"
+def magnitudes(rows: Rows, kind: str = "total") -> tuple[np.ndarray, str]:
+    """Instrumental ones where there is no zero point; and what to call them."""
+    if np.isfinite(rows[f"mag_{kind}"]).any():
+        return rows[f"mag_{kind}"], f"mag_{kind}"
+    flux = np.where(rows[f"flux_{kind}"] > 0, rows[f"flux_{kind}"], np.nan)
+    return -2.5 * np.log10(flux), f"−2.5 log flux_{kind}"

@@ -6,26 +6,33 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
-from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.lines import Line2D
 
 from skytree.catalog.columns import Rows
+from skytree.catalog.flags import Flag
 from skytree.catalog.outlines import COLOURS, ellipses, kinds
 from skytree.core.pixels import Window
 from skytree.view.charts import Chart
 from skytree.view.stretch import stretched
 
 CHART_INCHES, IMAGE_INCHES = (5.6, 4.0), (6.0, 6.0)
+# Of a star whose own size and shape say something of the PSF.
+PSF_SNR, PSF_BLENDEDNESS = 50, 0.002
 GREYS = colormaps["gray"].with_extremes(bad="#3b1f1f")
 
 
 def axes_or_new(ax: Axes | None, inches: tuple[float, float] = CHART_INCHES) -> Axes:
-    return ax or plt.subplots(figsize=inches, layout="constrained")[1]
+    if ax:
+        return ax
+    from matplotlib import pyplot as plt  # here, so that the report chooses no back end
+
+    return plt.subplots(figsize=inches, layout="constrained")[1]
 
 
-def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
+def draw_chart(chart: Chart, ax: Axes | None, *, titled: bool = True) -> Axes:
+    """Without a title, the legend takes its place."""
     ax = axes_or_new(ax)
     for series in chart.series:
         some = series.shown(chart.log_y)
@@ -35,7 +42,7 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
         if series.style != "line":
             size = series.dot_size(chart.points)
             marks.set(marker="o", linestyle="", markersize=size, mew=0, rasterized=True)
-    ax.set(title=chart.title, xlabel=chart.x_label, ylabel=chart.y_label)
+    ax.set(title=chart.title * titled, xlabel=chart.x_label, ylabel=chart.y_label)
     ax.ticklabel_format(useOffset=False)
     if chart.log_y and chart.points:
         log_scale(ax)
@@ -48,11 +55,13 @@ def draw_chart(chart: Chart, ax: Axes | None) -> Axes:
         ax.set_xlim(0.5, len(chart.names) + 0.5)
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     if chart.names_fit:
-        ax.set_xticks(range(1, len(chart.names) + 1), chart.names)
+        ax.set_xticks(range(1, len(chart.names) + 1), chart.names, parse_math=False)
     if any(series.label for series in chart.series):
         # Matplotlib's search for the best place takes minutes among millions of points.
-        place: Any = "best" if chart.points < 50_000 else "upper left"
-        for entry in ax.legend(loc=place, frameon=False, handletextpad=0.4).get_lines():
+        place: Any = {"loc": "best" if chart.points < 50_000 else "upper left"}
+        if not titled:
+            place = {"loc": "lower center", "bbox_to_anchor": (0.5, 0.97), "ncols": 3}
+        for entry in ax.legend(**place, frameon=False, handletextpad=0.4).get_lines():
             entry.set_markersize(6)
     tidy(ax)
     return ax
@@ -107,6 +116,23 @@ def draw_outlines(ax: Axes, rows: Rows) -> list[Line2D]:
         for kind, colour in COLOURS.items()
         if kind in kind_of
     ]
+
+
+def draw_psf_stars(ax: Axes, rows: Rows, window: Window) -> int:
+    """The clean, bright stars, with their size as colour and shape as a whisker; and how many."""
+    clean = (rows["flags"] & ~int(Flag.DUPLICATE) == 0) & (rows["blendedness"] < PSF_BLENDEDNESS)
+    stars = clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
+    x, y, r50, a, b, theta = (rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"])
+    ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)", shrink=0.8)
+    if stars.any():
+        whiskers = (1 - b / a) * np.exp(1j * np.radians(theta))
+        bare: Any = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}
+        lines = ax.quiver(x, y, whiskers.real, whiskers.imag, scale=1, width=0.004, **bare)
+        key: Any = {"coordinates": "figure", "labelpos": "W", "labelsep": 0.25}
+        ax.quiverkey(lines, 0.92, 0.03, 0.1, "1 − b/a = 0.1", **key)
+    left, right, bottom, top = extent(window)
+    ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", xlabel="x", ylabel="y")
+    return int(stars.sum())
 
 
 def segment_colours(labels: np.ndarray) -> np.ndarray:

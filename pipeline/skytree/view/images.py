@@ -1,130 +1,127 @@
-"""The pixels behind a finished run: its tiles' images, and the check images that it wrote."""
+"""The pixels behind a catalog: each tile's image, its model and its check images."""
 
 from __future__ import annotations
 
-import math
-import shutil
-import tempfile
-import warnings
-import weakref
-from collections.abc import Callable
+import numbers
+from abc import ABC, abstractmethod
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skytree.config import CHECK_IMAGES, load_config
+from skytree.config import CHECK_IMAGES
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
-from skytree.io.discover import find_tiles
-from skytree.io.names import named_in
-from skytree.io.source import open_tile
-from skytree.io.stamps import is_current, stamps_of
-from skytree.io.tile import Tile
-from skytree.io.write.reopen import reopened
-from skytree.view.results import Results
+from skytree.tile_model import TileModel
+from skytree.view.results import Columns, Results
+from skytree.view.windows import window_on
 
-IMAGE = "image"
+if TYPE_CHECKING:
+    from astropy.table import Row, Table
+
+IMAGE, MODEL, RESIDUAL = "image", "model", "residual"
+KINDS = (IMAGE, MODEL, *CHECK_IMAGES)
 
 
-class Images:
-    """Reads windows of a run's tiles, which may reach beyond their edges.
+class Images(ABC):
+    """Reads windows of the tiles, which may reach beyond their edges.
 
-    folder_of: gives the folder of a tile's check images, from its name.
+    method: the one that made the catalog.
     """
 
-    def __init__(self, run: Results, folder_of: Callable[[str], Path]) -> None:
-        self._run, self._folder_of = run, folder_of
+    def __init__(self, results: Results, method: str) -> None:
+        self.results, self.method = results, method
+
+    @abstractmethod
+    def pixels(self, tile: str, window: Window) -> np.ndarray:
+        """Of the image itself, inside its edges."""
+
+    @abstractmethod
+    def check_image(self, tile: str, window: Window, kind: str) -> np.ndarray:
+        """Inside the tile's edges."""
+
+    @abstractmethod
+    def model_of(self, tile: str) -> TileModel: ...
+
+    @property
+    def names(self) -> list[str]:
+        """Of the finished tiles."""
+        return list(self._done)
 
     def name_of(self, tile: str | None) -> str:
         """The name of a finished tile; of the first, for None."""
         if tile is None:
-            return next(iter(self._shapes))
-        if tile in self._run.failed:
-            raise SkytreeError(f"tile {tile} failed: {self._run.failed[tile]}")
-        if tile not in self._shapes:
-            some = ", ".join(list(self._shapes)[:3])
+            return self.names[0]
+        if not isinstance(tile, str):
+            raise SkytreeError(f"tile: must be a tile's name, not this {type(tile).__name__}")
+        if tile not in self._done:
+            some = ", ".join(self.names[:3])
             raise SkytreeError(f"no tile is called {tile!r}; `tiles` has their names, as {some}")
         return str(tile)
 
+    def about(self, tile: str) -> Row:
+        """Its row of the TILES table."""
+        return self._done[tile]
+
     def whole(self, tile: str) -> Window:
-        return Window.whole(self._shapes[tile])
+        return Window(0, int(self.about(tile)["height"]), 0, int(self.about(tile)["width"]))
+
+    def levels(self, tile: str, kind: str = IMAGE) -> tuple[float, float] | None:
+        """The sky and the noise of the kinds that are in the image's units, to share a stretch."""
+        sky, noise = (float(np.ma.filled(self.about(tile)[n], np.nan)) for n in ("sky", "noise"))
+        known = kind in (IMAGE, MODEL, RESIDUAL) and noise > 0
+        return (sky * (kind == IMAGE), noise) if known else None
+
+    def rows_of(self, tile: str, rows: Table | None = None) -> Columns:
+        """Those of a selection, or of the whole catalog, that are this tile's."""
+        columns = Columns(self.results.catalog if rows is None else rows)
+        return columns.where(columns["tile"] == tile) if "tile" in columns else columns
 
     def read(self, tile: str, window: Window, kind: str = IMAGE) -> np.ndarray:
-        """The image or a check image. Outside the tile it is NaN, or 0 for one of integers."""
-        if self._run.record["config"]["cube"]:
-            raise SkytreeError(f"{tile} is a cube, and only images can be read or drawn this way")
+        """One of `KINDS`. Outside the tile it is NaN, or 0 for an image of integers."""
+        if kind not in KINDS:
+            raise SkytreeError(f"no image is called {kind!r}: use {', '.join(KINDS)}")
         inside = window.cut_to(self.whole(tile))
         if not all(inside.shape):
             raise SkytreeError(f"{window} lies outside tile {tile}")
         if kind == IMAGE:
-            with open_tile(self.described(tile), self._scratch) as source:
-                values = source.read(inside).data
+            values = self.pixels(tile, inside)
+        elif kind == MODEL:
+            values = self.light(tile, inside)
         else:
-            values = self._check_image(tile, kind, inside)
+            values = self.check_image(tile, inside, kind)
         if inside == window:
             return values
         padded = np.full(window.shape, np.nan if values.dtype.kind == "f" else 0, values.dtype)
         padded[inside.within(window).slices] = values
         return padded
 
-    def described(self, tile: str) -> Tile:
-        """The tile as its files are now, with a warning if they have changed since the run."""
-        found = self._described.get(tile)
-        if isinstance(found, Tile) and not is_current(found):
-            del self._described
-            found = self._described.get(tile)
-        if not isinstance(found, Tile):
-            raise SkytreeError(
-                found.cause if found else f"the image of tile {tile} is there no more"
-            )
-        if found.shape != self._shapes[tile]:
-            raise SkytreeError(f"{found.image}: has changed in shape since the run; run it again")
-        if self._has_changed(found):
-            warnings.warn(
-                f"{found.image}: this file, its weights or its mask has changed in size or date "
-                "since the run, so these may not be the pixels that were measured",
-                stacklevel=4,
-            )
-        return found
+    def cutout(self, source: Row, size: int, kind: str) -> np.ndarray:
+        window = window_on(source, size)
+        return self.read(self.name_of(source["tile"]), window, kind)
 
-    def _has_changed(self, tile: Tile) -> bool:
-        if "inputs" in self._run.record:
-            return stamps_of(tile) != self._run.record["inputs"].get(tile.name)
-        folder = self._folder_of(tile.name)  # 0.1.0 recorded no stamps
-        written = folder.stat().st_mtime_ns if folder.exists() else math.inf
-        return any(modified > written for _, modified in stamps_of(tile))
+    def light(self, tile: str, window: Window, rows: Table | None = None) -> np.ndarray:
+        """The model image of some rows, or of all."""
+        chosen = self.rows_of(tile, rows)
+        if lacking := [name for name in ("x", "y", "flux_total") if name not in chosen]:
+            raise SkytreeError(f"rows: a model needs the column {lacking[0]!r}")
+        return self.model_of(tile).light(chosen, window)
 
-    def _check_image(self, tile: str, kind: str, window: Window) -> np.ndarray:
-        if kind not in CHECK_IMAGES:
-            raise SkytreeError(
-                f"no image is called {kind!r}: use {IMAGE}, {', '.join(CHECK_IMAGES)}"
-            )
-        if not self._path(tile, kind).exists():
-            raise SkytreeError(
-                f"{self._path(tile, kind)}: was not written; add {kind} to output.check_images"
-            )
-        with reopened(self._path(tile, kind), 0) as hdu:
-            values = hdu.section[window.slices]
-        return values.astype(values.dtype.newbyteorder("="))
+    def residual(self, tile: str, window: Window) -> np.ndarray:
+        """The image less the sky and the model."""
+        return self.model_of(tile).residual(self.pixels(tile, window), self.rows_of(tile), window)
 
-    def _path(self, tile: str, kind: str) -> Path:
-        return self._folder_of(tile) / f"{kind}.fits"
+    def psf(self, tile: str, x: float | None, y: float | None) -> np.ndarray:
+        """At a place on the tile; None is its middle."""
+        place = []
+        for name, value, side in zip("xy", (x, y), self.whole(tile).shape[::-1], strict=True):
+            if value is None:
+                value = (side - 1) / 2
+            elif not (isinstance(value, numbers.Real) and np.isfinite(float(value))):
+                raise SkytreeError(f"{name}: must be one number of pixels, not {value!r}")
+            place.append(float(value))
+        return self.model_of(tile).psf.stamp(*place)
 
     @cached_property
-    def _shapes(self) -> dict[str, tuple[int, int]]:
-        done = (row for row in self._run.tiles if row["status"] == "done")
-        return {str(row["tile"]): (int(row["height"]), int(row["width"])) for row in done}
-
-    @cached_property
-    def _described(self) -> dict[str, Any]:
-        config = load_config(self._run.record["config"])
-        return {tile.name: tile for tile in find_tiles(config, named_in(self._run.tiles))}
-
-    @cached_property
-    def _scratch(self) -> Path:
-        """Where compressed tiles are unpacked, once each; the run's folder may be read-only."""
-        path = tempfile.mkdtemp(prefix="skytree-")
-        weakref.finalize(self, shutil.rmtree, path, ignore_errors=True)
-        return Path(path)
+    def _done(self) -> dict[str, Row]:
+        return {str(row["tile"]): row for row in self.results.tiles if row["status"] == "done"}

@@ -1,69 +1,39 @@
-"""`run.plot`: a finished run's plots, of one line each."""
+"""`run.plot` and `found.plot`: plots of one line each."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from matplotlib import pyplot as plt
 
-from skytree.catalog.flags import Flag
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
 from skytree.view import charts, drawing
-from skytree.view.images import IMAGE, Images
-from skytree.view.results import Results
-from skytree.view.windows import slid_inside, window_on
+from skytree.view.images import IMAGE, MODEL, RESIDUAL, Images
+from skytree.view.results import Columns
+from skytree.view.windows import Range, slid_inside, window_of, window_on
 
 if TYPE_CHECKING:
     from astropy.table import Row, Table
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, FigureBase
 
-Range = tuple[int, int] | None
-
 WIDEST_VIEW = 2048  # pixels, unless more are asked for; a screen shows no more
 MOST_CUTOUTS, CUTOUTS_PER_LINE = 64, 8
 CUTOUT_INCHES = 1.2
-# Of a star whose own size and shape say something of the PSF.
-PSF_SNR, PSF_BLENDEDNESS = 50, 0.002
-
-
-class Columns(Mapping[str, np.ndarray]):
-    """An astropy table's columns as plain arrays, with NaN for null."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._table.colnames:
-            raise SkytreeError(f"the table has no column {name!r}")
-        column = self._table[name]
-        null: Any = {"f": np.nan, "U": ""}.get(column.dtype.kind, 0)
-        return np.asarray(np.ma.filled(column, null))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._table.colnames
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._table.colnames)
-
-    def __len__(self) -> int:
-        return len(self._table.colnames)
 
 
 class Plots:
     """Each plot draws on `ax`, or on a new figure, and returns what it drew on.
 
-    rows: any selection of the catalog; all of it by default.
-    tile: a tile's name; the first by default.
-    x, y: a range of its pixels, the upper end left out; by default the middle 2048.
+    - `rows`: any selection of the catalog; all of it by default.
+    - `tile`: a tile's name; the first by default.
+    - `x`, `y`: a range of its pixels, the upper end left out; by default the middle 2048.
     """
 
-    def __init__(self, run: Results, images: Images) -> None:
-        self._run, self._images = run, images
+    def __init__(self, images: Images) -> None:
+        self._results, self._images = images.results, images
 
     def image(
         self,
@@ -74,12 +44,14 @@ class Plots:
         y: Range = None,
         ax: Axes | None = None,
     ) -> Axes:
-        """A tile, or one of its check images."""
+        """A tile, its `"model"`, or one of its check images."""
         tile, window = self._view(tile, x, y)
         pixels = self._images.read(tile, window, kind)
         ax = drawing.axes_or_new(ax, drawing.IMAGE_INCHES)
-        if kind in (IMAGE, "residual", "significance"):
+        if kind in (IMAGE, "significance"):
             drawing.draw_pixels(ax, pixels, window)
+        elif kind in (MODEL, RESIDUAL):
+            drawing.draw_pixels(ax, pixels, window, self._images.levels(tile, kind))
         else:
             shown = ax.imshow(pixels, origin="lower", extent=drawing.extent(window))
             ax.figure.colorbar(shown, ax=ax, shrink=0.8)
@@ -129,14 +101,14 @@ class Plots:
             raise SkytreeError("the selection has no rows to cut out")
         shown = rows[:MOST_CUTOUTS]
         labels = Columns(shown)[label].tolist()
-        pixels = [self._run.cutout(source, size, kind) for source in shown]
+        pixels = [self._images.cutout(source, size, kind) for source in shown]
         across = min(len(shown), CUTOUTS_PER_LINE)
         down = math.ceil(len(shown) / across)
         inches = CUTOUT_INCHES * across, (CUTOUT_INCHES + 0.22) * down
         figure = plt.figure(figsize=inches, layout="constrained")
         for number, source in enumerate(shown):
             ax = figure.add_subplot(down, across, number + 1)
-            levels = self._levels(source["tile"]) if kind == IMAGE else None
+            levels = self._images.levels(source["tile"], kind)
             drawing.draw_pixels(ax, pixels[number], window_on(source, size), levels)
             drawing.draw_outlines(ax, Columns(shown[number : number + 1]))
             value = labels[number]
@@ -149,8 +121,8 @@ class Plots:
 
     def counts(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
         """Primary sources per magnitude, over the area of the whole survey."""
-        everything = Columns(self._run.catalog)
-        area = charts.survey_area(everything, Columns(self._run.tiles))
+        everything = Columns(self._results.catalog)
+        area = charts.survey_area(everything, Columns(self._results.tiles))
         return drawing.draw_chart(charts.counts(self._rows(rows), area), ax)
 
     def sizes(self, rows: Table | None = None, *, ax: Axes | None = None) -> Axes:
@@ -181,7 +153,7 @@ class Plots:
 
     def tiles(self, column: str = "depth_mag", *, ax: Axes | None = None) -> Axes:
         """Any numeric column of `run.tiles`, such as seeing or depth_mag, tile by tile."""
-        tiles = Columns(self._run.tiles)
+        tiles = Columns(self._results.tiles)
         if tiles[column].dtype.kind == "U":
             raise SkytreeError(f"the tiles' {column} is not a number")
         return drawing.draw_chart(charts.by_tile(tiles, column), ax)
@@ -190,30 +162,15 @@ class Plots:
         """A tile's clean, bright stars: their own size as colour, and their shape as a whisker."""
         tile = self._images.name_of(tile)
         window = self._images.whole(tile)
-        rows = self._rows_in(tile, window)
-        clean = (rows["flags"] & ~int(Flag.DUPLICATE) == 0) & (
-            rows["blendedness"] < PSF_BLENDEDNESS
-        )
-        stars = clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
-        x, y, r50, a, b, theta = (
-            rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"]
-        )
         ax = drawing.axes_or_new(ax, (5.6, 4.6))
-        ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)", shrink=0.8)
-        if stars.any():
-            whiskers = (1 - b / a) * np.exp(1j * np.radians(theta))
-            bare: Any = {"pivot": "mid", "headwidth": 0, "headlength": 0, "headaxislength": 0}
-            lines = ax.quiver(x, y, whiskers.real, whiskers.imag, scale=1, width=0.004, **bare)
-            ax.quiverkey(lines, 0.93, -0.11, 0.1, "1 − b/a = 0.1", labelpos="W", labelsep=0.25)
-        left, right, bottom, top = drawing.extent(window)
-        ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal", xlabel="x", ylabel="y")
-        ax.set_title(f"{tile}: the PSF, from {stars.sum():,} stars")
+        count = drawing.draw_psf_stars(ax, self._rows_in(tile, window), window)
+        ax.set_title(f"{tile}: the PSF, from {count:,} stars")
         return ax
 
     def tree(self, source: Row, size: int = 41, *, figure: FigureBase | None = None) -> FigureBase:
         """The pixels around a source beside their max-tree, with the verdict on each branch.
 
-        Needs the `significance` check image. This is the finest tree, before any subtraction.
+        A run needs the `significance` check image. This is the finest tree, before any subtraction.
         """
         from skytree import science  # here, since it is slow to load
         from skytree.view import branches
@@ -222,17 +179,18 @@ class Plots:
         shape = self._images.whole(tile).shape
         window = slid_inside(window_on(source, size), shape)
         significance = self._images.read(tile, window, "significance")
-        about = self._about(tile)
+        about = self._images.about(tile)
         # A peak inside the window may belong to a row whose centroid is just outside.
         reach = math.ceil(about["fwhm"])
         near = Window(window.y0 - reach, window.y1 + reach, window.x0 - reach, window.x1 + reach)
         rows = self._rows_in(tile, near)
-        method = self._run.record["config"].get("method", "model")  # the first release had one
-        cuts = science.method_named(method).cuts(about["threshold"])
+        cuts = science.method_named(self._images.method).cuts(about["threshold"])
         found = branches.trace(significance, window, rows, cuts, about["fwhm"])
         figure = figure or plt.figure(figsize=(10, 4.6), layout="constrained")
         left, right = figure.subplots(1, 2, width_ratios=(2, 3))
-        drawing.draw_pixels(left, self._images.read(tile, window), window, self._levels(tile))
+        drawing.draw_pixels(
+            left, self._images.read(tile, window), window, self._images.levels(tile)
+        )
         left.set(title="The pixels", xlabel="x", ylabel="y", autoscale_on=False)
         legend = branches.mark_peaks(left, found, rows, window)
         branches.draw_tree(right, found, cuts)
@@ -241,24 +199,12 @@ class Plots:
         return figure
 
     def _rows(self, rows: Table | None) -> Columns:
-        return Columns(self._run.catalog if rows is None else rows)
+        return Columns(self._results.catalog if rows is None else rows)
 
     def _rows_in(self, tile: str, window: Window, rows: Table | None = None) -> Columns:
-        table = self._run.catalog if rows is None else rows
-        columns = Columns(table)
-        return Columns(table[(columns["tile"] == tile) & window.holds(columns["x"], columns["y"])])
-
-    def _about(self, tile: str) -> Row:
-        return self._run.tiles[self._run.tiles["tile"] == tile][0]
-
-    def _levels(self, tile: str) -> tuple[float, float]:
-        about = self._about(tile)
-        return about["sky"], about["noise"]
+        columns = self._images.rows_of(tile, rows)
+        return columns.where(window.holds(columns["x"], columns["y"]))
 
     def _view(self, tile: str | None, x: Range, y: Range) -> tuple[str, Window]:
         tile = self._images.name_of(tile)
-        shape = self._images.whole(tile).shape
-        row, column = (side // 2 for side in shape)
-        middle = Window(row, row, column, column).grown(WIDEST_VIEW // 2, shape)
-        y, x = y or (middle.y0, middle.y1), x or (middle.x0, middle.x1)
-        return tile, Window(*map(int, (*y, *x)))
+        return tile, window_of(self._images.whole(tile).shape, x, y, WIDEST_VIEW)

@@ -11,6 +11,8 @@ import numpy as np
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
 
+Range = tuple[int, int] | None
+
 
 def window_on(source: Mapping[str, Any], size: int) -> Window:
     """A square whose middle pixel, number `size // 2` each way, holds this source."""
@@ -25,6 +27,22 @@ def window_on(source: Mapping[str, Any], size: int) -> Window:
             "source: must be one row that has an `x` and a `y`, such as `run.catalog[0]`"
         ) from None
     return Window(y, y + size, x, x + size)
+
+
+def window_of(shape: tuple[int, int], x: Range, y: Range, widest: int) -> Window:
+    """From a user's ranges of pixels. One that is None is the middle `widest` of the image."""
+    row, column = (side // 2 for side in shape)
+    middle = Window(row, row, column, column).grown(widest // 2, shape)
+    ranges = {"y": (middle.y0, middle.y1) if y is None else y}
+    ranges["x"] = (middle.x0, middle.x1) if x is None else x
+    ends: list[int] = []
+    for name, given in ranges.items():
+        try:
+            low, high = map(int, given)
+        except (TypeError, ValueError, OverflowError):
+            raise SkytreeError(f"{name}: must be a range of pixels, such as (0, 512)") from None
+        ends += low, high
+    return Window(*ends)
 
 
 def slid_inside(window: Window, shape: tuple[int, int]) -> Window:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,12 +31,14 @@ class Chunk:
 
     runs: its segmentation, if any later step wants it.
     image_types: the type of each waiting image.
+    check_image: for a tile in memory, where no image waits, makes one when it is wanted.
     """
 
     core: Window
     columns: dict[str, np.ndarray]
     runs: Runs | None
     image_types: dict[str, np.dtype]
+    check_image: Callable[[str], np.ndarray] | None = None
 
 
 def name_of(core: Window) -> str:
@@ -77,6 +79,20 @@ def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
         name: np.concatenate([chunk.columns.pop(name) for chunk in chunks])[order]
         for name in list(chunks[0].columns)
     }
+
+
+def check_image(
+    chunks: Sequence[Chunk], keys: np.ndarray, name: str, shape: tuple[int, int]
+) -> np.ndarray:
+    """One whole check image of a tile in memory. `keys` are the tile's, sorted."""
+    if name == SEGMENTATION:
+        pieces = list(_segmentation(chunks, keys, np.dtype(np.int32)))
+    else:
+        pieces = [(chunk.core, chunk.check_image(name)) for chunk in chunks if chunk.check_image]
+    image = np.empty(shape, pieces[0][1].dtype)
+    for core, piece in pieces:
+        image[core.slices] = piece
+    return image
 
 
 def write_check_images(job: Job, chunks: Sequence[Chunk], keys: np.ndarray, folder: Path) -> None:
@@ -122,7 +138,8 @@ def _extract(
             image_types[name] = image.dtype
             with replacing(_waiting_path(job, core, name)) as path:
                 path.write_bytes(image.data)
-    return Chunk(core, dict(extraction.columns), runs, image_types)
+    on_demand = None if job.tile.pixels is None else extraction.check_image
+    return Chunk(core, dict(extraction.columns), runs, image_types, on_demand)
 
 
 def _as_fits_type(image: np.ndarray) -> np.ndarray:

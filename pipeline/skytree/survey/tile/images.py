@@ -24,8 +24,15 @@ def calibrate_layers(job: Job) -> list[science.Calibration]:
     bands, layers = job.tile.bands if job.is_summed or job.remeasured_bands else (), []
     for band in bands:
         with open_tile(band, job.run_scratch) as source:
-            layers.append(_calibrate(job, band, source, source))
-    ratios = [_pixel_ratio(job.tile, band) for band in bands]
+            layers.append(calibrate_band(job, band, source, source))
+    return matched(bands, layers)
+
+
+def matched(
+    bands: Sequence[Tile], layers: Sequence[science.Calibration]
+) -> list[science.Calibration]:
+    """The bands' calibrations, each told of the widest PSF among them."""
+    ratios = [_pixel_ratio(bands[0], band) for band in bands]
     seen = list(zip(layers, ratios, strict=True))
     widest = max((c.psf.fwhm / ratio for c, ratio in seen if c.summary["usable_pixels"]), default=0)
     return [replace(layer, widest_fwhm=widest * ratio) for layer, ratio in seen]
@@ -51,7 +58,7 @@ def calibrate_detection(
     uploaded: all its pixels, if they have been read already.
     """
     if not job.is_summed:
-        return layers[0] if layers else _calibrate(job, job.tile, source, uploaded or source)
+        return layers[0] if layers else calibrate_band(job, job.tile, source, uploaded or source)
     recipe, psf = _recipe(job.tile, layers), job.config.psf
     calibration = science.calibrate(
         uploaded or source,
@@ -73,7 +80,10 @@ def carry_points(
     return band.wcs.to_pixels(*origin.wcs.to_icrs(x, y))
 
 
-def _calibrate(job: Job, band: Tile, file: PixelSource, source: PixelSource) -> science.Calibration:
+def calibrate_band(
+    job: Job, band: Tile, file: PixelSource, source: PixelSource
+) -> science.Calibration:
+    """`source` is the pixels of `file`, on the device if they have been sent there."""
     fwhm, doubts = job.config.psf.fwhm, check_gain(band, file)
     calibration = science.calibrate(
         source,
@@ -82,7 +92,7 @@ def _calibrate(job: Job, band: Tile, file: PixelSource, source: PixelSource) -> 
         saturation=band.saturation,
         false_per_megapixel=job.config.detection.false_per_megapixel,
         fwhm=fwhm_in_pixels(band, fwhm) if fwhm else None,
-        psf_image=read_psf(band.psf_image) if band.psf_image else None,
+        psf_image=read_psf(band.psf_image) if band.psf_image else band.psf_pixels,
         device=job.device,
     )
     return replace(calibration, notes=(*doubts, *calibration.notes))

@@ -11,7 +11,7 @@ import pickle
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,17 @@ from skytree.survey.products.overlaps import cap_around
 from skytree.survey.tile import chunks, forced, images, rows
 from skytree.survey.tile.remeasure import Remeasured, remeasure_band
 from skytree.survey.tile.store import store_tile
+from skytree.tile_model import TileModel
 
 CALIBRATION, LAYERS = "calibration", "layers"
+
+
+class Detection(NamedTuple):
+    """What was found on a tile, in its pixels. `sources` are in order of key."""
+
+    calibration: science.Calibration
+    pieces: list[chunks.Chunk]
+    sources: dict[str, np.ndarray]
 
 
 def process_whole(job: Job) -> Finished:
@@ -37,10 +46,18 @@ def process_whole(job: Job) -> Finished:
         from skytree.survey.tile.cube import process_cube  # images need none of what it loads
 
         return process_cube(job)
-    effort, whole = Effort(), Window.whole(job.tile.shape)
+    effort = Effort()
     job.scratch.mkdir(exist_ok=True)
     with effort.timing("calibrate"):
         layers = images.calibrate_layers(job)
+    calibration, pieces, sources = detect(job, layers, effort)
+    bands = [remeasure_band(job, i, layers[i], sources, pieces) for i in job.remeasured_bands]
+    return _finish(job, calibration, layers, pieces, sources, bands, effort)
+
+
+def detect(job: Job, layers: Sequence[science.Calibration], effort: Effort) -> Detection:
+    """Read a whole tile at once, calibrate it, and find, measure and class its sources."""
+    whole = Window.whole(job.tile.shape)
     with images.open_detection(job, layers) as source:
         with effort.timing("read"):
             pixels = science.upload(source.read(whole), job.config.method, job.device)
@@ -48,10 +65,7 @@ def process_whole(job: Job) -> Finished:
     pieces = [
         p for core in job.cores for p in chunks.extract(job, pixels, core, calibration, effort)
     ]
-    del pixels
-    sources = _classify(pieces, calibration, effort)
-    bands = [remeasure_band(job, i, layers[i], sources, pieces) for i in job.remeasured_bands]
-    return _finish(job, calibration, layers, pieces, sources, bands, effort)
+    return Detection(calibration, pieces, _classify(pieces, calibration, effort))
 
 
 def calibrate(job: Job) -> None:
@@ -140,6 +154,7 @@ def _finish(
         if forced_rows := [band.forced for band in bands if band.forced]:
             write_rows(drafts / FORCED_ROWS, forced.joined(forced_rows))
         write_rows(drafts / TILE_ROWS, catalog)
+        TileModel.of(calibration).save(drafts)
         chunks.write_check_images(job, pieces, sources["key"], drafts)
         if job.config.output.regions:
             write_regions(drafts / TILE_REGIONS, catalog)

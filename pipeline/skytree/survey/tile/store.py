@@ -11,6 +11,9 @@ from typing import Any
 from skytree.io.write.owned import OwnedFolder
 from skytree.survey.folder import FOLDER_FORMAT, FORCED_ROWS, TILE_RECORD, TILE_ROWS
 from skytree.survey.job import Effort, Finished, Job
+from skytree.tile_model import TILE_MODEL
+
+PRIVATE = (TILE_ROWS, FORCED_ROWS, TILE_MODEL)  # for no other program, so a change is damage
 
 
 def store_tile(job: Job, finished: Finished, drafts: Path) -> None:
@@ -20,7 +23,7 @@ def store_tile(job: Job, finished: Finished, drafts: Path) -> None:
     (drafts / TILE_RECORD).write_text(json.dumps(record, indent=1))
     names = [*finished.files, TILE_RECORD]
     job.folder.mkdir(parents=True, exist_ok=True)
-    folder = OwnedFolder(job.folder, private=(TILE_RECORD, TILE_ROWS, FORCED_ROWS))
+    folder = OwnedFolder(job.folder, private=(TILE_RECORD, *PRIVATE))
     folder.check_free(names)
     folder.remove([TILE_RECORD, *folder.names()])
     folder.sweep()
@@ -43,9 +46,9 @@ def stored_tile(job: Job) -> Finished | None:
 
 
 def _checksum(record: dict[str, Any], folder: Path) -> int:
-    """Of all that a later run copies into its catalogs. Damage need not change a file's size."""
+    """Of all that a later run takes as it is. Damage need not change a file's size."""
     checksum = zlib.crc32(json.dumps(record).encode())
-    for name in (TILE_ROWS, FORCED_ROWS):
+    for name in PRIVATE:
         if name in record["files"]:
             checksum = zlib.crc32((folder / name).read_bytes(), checksum)
     return checksum

@@ -1,10 +1,11 @@
-"""report.html: what ran, what failed and what stands out, in one file that needs no network.
+"""report.html: what needs attention and what was found, in one file that needs no network.
 
 Every list in it is cut short and every plot is of a sample, so it is small for any survey.
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
@@ -13,19 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import style
 
 from skytree.catalog.columns import Rows
-from skytree.catalog.outlines import COLOURS
 from skytree.catalog.tiles import TILE_COLUMNS
-from skytree.core.errors import SkytreeError
-from skytree.core.pixels import Window
-from skytree.io.source import open_tile
 from skytree.io.tables.catalog_sample import sample_rows
-from skytree.io.tables.rows import read_rows
 from skytree.io.tile import Tile
-from skytree.view import charts, svg
-from skytree.view.outliers import FEWEST_TILES, Outlier, depth_column, find_outliers, width_column
-from skytree.view.windows import slid_inside, window_on
+from skytree.view import charts
+from skytree.view.report import figures
+from skytree.view.report import tiles as close_up
+from skytree.view.report.outliers import Outlier, depth_column, find_outliers, width_column
+from skytree.view.stored import is_summed
 
 Record = Mapping[str, Any]
 
@@ -35,8 +34,7 @@ MOST_ROWS = 20_000
 MOST_LINES = 20  # of a table
 MOST_NAMES = 5  # of tiles, in one cell
 LONGEST_TEXT = 600
-PICTURE_SIDE, MOST_OUTLINES = 512, 500
-MOST_UNPACKED_BYTES = 32 << 20  # that a picture is worth
+MOST_BANDS, COLOUR_SNR = 6, 10
 # The page may load nothing and run nothing, whatever a file's name holds.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -52,16 +50,23 @@ def write_report(
     outliers = find_outliers(tiles)
     directory = record["config"]["output"]["directory"]
     cubes = record["config"]["cube"]  # whose rows have no classes, sizes or outlines
-    rows, step = sample_rows(catalog, "CATALOG", PLOTTED_OF_CUBES if cubes else PLOTTED, MOST_ROWS)
-    sections = {
-        "Failed tiles": _table(("Tile", "Cause"), list(record["failed"].items())),
-        "Notes": _table(("Tiles", "Note"), [(_names(t), n) for n, t in record["notes"].items()]),
-        "Sources on the image": "" if cubes else _pictures(tiles, outliers, done, path.parent),
-        "The catalog": _charts(rows, step, tiles, outliers),
-        "Tiles that stand out": _outliers(tiles, outliers),
-        "Tiles": _tiles(tiles),
-        "What ran": _what_ran(record),
-    }
+    bands = record["config"]["bands"]
+    plotted = PLOTTED_OF_CUBES if cubes else PLOTTED + tuple(_colour_columns(bands))
+    rows, step = sample_rows(catalog, "CATALOG", plotted, MOST_ROWS)
+    examples = [] if cubes else close_up.choose(tiles, outliers, done)
+    with style.context("default"):  # whatever a notebook has chosen for its own plots
+        sections = {
+            "Needs attention": _attention(record, tiles, outliers),
+            "Totals": _totals(record, tiles),
+            "Sources and residuals": close_up.pictures(
+                examples, path.parent, residuals=not is_summed(record)
+            ),
+            "The PSF": close_up.psfs(examples),
+            "The catalog": _charts(_catalog_charts(rows, step, tiles, outliers), step),
+            "Colours": _charts(_colour_charts(rows, bands), step),
+            "Tiles": _tiles(tiles),
+            "What ran": _what_ran(record),
+        }
     page = [
         '<!DOCTYPE html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
@@ -69,12 +74,27 @@ def write_report(
         f"<title>skytree: {_text(Path(directory).name)}</title>",
         f"<style>{resources.files(__package__).joinpath('report.css').read_text()}</style>",
         f'<h1>skytree report</h1><div class="quiet">{_text(directory)}</div>',
-        _totals(record, tiles),
         *(f"<h2>{title}</h2>\n{body}" for title, body in sections.items() if body),
         "</html>\n",
     ]
     # A file's name may hold bytes that are no text in any encoding.
     path.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
+
+
+def _attention(record: Record, tiles: Rows, outliers: Sequence[Outlier]) -> str:
+    odd = [
+        (tiles["tile"][o.index], charts.TILE_LABELS.get(o.quantity, o.quantity), o.value, o.usual)
+        for o in outliers
+    ]
+    parts = {
+        "Failed tiles": _table(("Tile", "Cause"), list(record["failed"].items())),
+        "Notes": _table(("Tiles", "Note"), [(_names(t), n) for n, t in record["notes"].items()]),
+        "Tiles that stand out": _table(("Tile", "In", "Its value", "The median"), odd),
+    }
+    found = "".join(f"<h3>{title}</h3>{table}" for title, table in parts.items() if table)
+    if not found:
+        return '<p class="calm">Nothing: no tile failed, has a note or stands out.</p>'
+    return f'<div class="attention">{found}</div>'
 
 
 def _totals(record: Record, tiles: Rows) -> str:
@@ -94,82 +114,44 @@ def _totals(record: Record, tiles: Rows) -> str:
     return f'<div class="totals">{"".join(boxes)}</div>'
 
 
-def _pictures(
-    tiles: Rows, outliers: Sequence[Outlier], done: Mapping[str, tuple[Tile, Path]], scratch: Path
-) -> str:
-    """The middle of the tile with the median number of sources, and of the oddest or fullest."""
-    ranked = [i for i in np.argsort(tiles["primary"], stable=True) if tiles["tile"][i] in done]
-    chosen = {ranked[(len(ranked) - 1) // 2]: "a typical tile"}
-    if outliers:
-        chosen[outliers[0].index] = f"which stands out in {outliers[0].quantity}"
-    else:
-        chosen.setdefault(ranked[-1], "which has the most sources")
-    figures = []
-    for index, why in chosen.items():
-        tile, path = done[tiles["tile"][index]]
-        rows = read_rows(path)
-        window = _middle(rows, tile.shape)
-        if (pixels := _pixels(tile, window, scratch)) is not None:
-            title = tile.name if len(done) == 1 else f"{tile.name}, {why}"
-            title += f" (x {window.x0} to {window.x1}, y {window.y0} to {window.y1})"
-            figures.append(_figure(title, svg.draw_sources(pixels, window, rows, title)))
-    key = " ".join(f'<span style="color:{c}">●&nbsp;{kind}</span>' for kind, c in COLOURS.items())
-    pictures = f'<div class="figures pictures">{"".join(figures)}</div>'
-    return f'{pictures}<p class="quiet">{key}</p>' if figures else ""
-
-
-def _middle(rows: Rows, shape: tuple[int, int]) -> Window:
-    """A square around the most central source, small enough for its outlines to be told apart."""
-    if not len(rows["x"]):
-        return Window.whole(shape).cut_to(Window(0, PICTURE_SIDE, 0, PICTURE_SIDE))
-    central = np.hypot(*(rows[axis] - np.median(rows[axis]) for axis in "xy")).argmin()
-    centre, side = {axis: rows[axis][central] for axis in "xy"}, PICTURE_SIDE
-    while True:
-        window = slid_inside(window_on(centre, side), shape)
-        if window.holds(rows["x"], rows["y"]).sum() <= MOST_OUTLINES:
-            return window
-        side = side * 3 // 4
-
-
-def _pixels(tile: Tile, window: Window, scratch: Path) -> np.ndarray | None:
-    """None for a tile that is slow to unpack, or that is gone since it was processed."""
-    unpacked = sum(
-        (plane.file.end if plane.file.packing else 0)
-        + plane.tile_compressed * plane.planes * np.prod(plane.shape) * plane.stored_type.itemsize
-        for plane in tile.planes
-    )
-    if unpacked > MOST_UNPACKED_BYTES:
-        return None
-    try:
-        with open_tile(tile, scratch) as source:
-            return source.read(window).data
-    except SkytreeError:
-        return None
-
-
-def _charts(rows: Rows, step: int, tiles: Rows, outliers: Sequence[Outlier]) -> str:
+def _catalog_charts(
+    rows: Rows, step: int, tiles: Rows, outliers: Sequence[Outlier]
+) -> Iterator[charts.Chart]:
     if "channel" in rows:
-        drawn = [charts.lines(rows), charts.sky(rows)]
+        yield charts.lines(rows)
     else:
-        drawn = [charts.counts(rows, charts.survey_area(rows, tiles), step)]
-        drawn += charts.sizes(rows), charts.p_star(rows), charts.sky(rows)
+        yield charts.counts(rows, charts.survey_area(rows, tiles), step)
+        yield from (charts.sizes(rows), charts.p_star(rows))
+    yield charts.sky(rows)
     for column in (width_column(tiles), depth_column(tiles)) if len(tiles["tile"]) > 1 else ():
         odd = [outlier.index for outlier in outliers if outlier.quantity == column]
-        drawn.append(charts.by_tile(tiles, column, np.isin(np.arange(len(tiles["tile"])), odd)))
-    figures = "".join(_figure(c.title, svg.draw_chart(c)) for c in drawn if c.points)
+        yield charts.by_tile(tiles, column, np.isin(np.arange(len(tiles["tile"])), odd))
+
+
+def _colour_columns(bands: Sequence[str]) -> Iterator[str]:
+    for band in bands[:MOST_BANDS]:
+        yield from (f"{kind}_total_{band}" for kind in ("mag", "flux", "fluxerr"))
+
+
+def _colour_charts(rows: Rows, bands: Sequence[str]) -> Iterator[charts.Chart]:
+    """Of neighbouring bands, and of the sources that are clear in each of them."""
+
+    def clear_in(*some: str) -> Rows:
+        snr = [rows[f"flux_total_{band}"] / rows[f"fluxerr_total_{band}"] for band in some]
+        return {name: values[np.min(snr, axis=0) > COLOUR_SNR] for name, values in rows.items()}
+
+    bands = bands[:MOST_BANDS]
+    with np.errstate(all="ignore"):
+        for blue, red in itertools.pairwise(bands):
+            yield charts.colour_magnitude(clear_in(blue, red), blue, red)
+        for three in zip(bands, bands[1:], bands[2:], strict=False):
+            yield charts.colour_colour(clear_in(*three), *three, "total")
+
+
+def _charts(drawn: Iterable[charts.Chart], step: int) -> str:
+    shown = "".join(figures.chart(chart) for chart in list(drawn) if chart.points)
     sampled = f'<p class="quiet">Drawn from one row in {step:,}.</p>' if step > 1 else ""
-    return figures and f'<div class="figures">{figures}</div>{sampled}'
-
-
-def _outliers(tiles: Rows, outliers: Sequence[Outlier]) -> str:
-    if (tiles["status"] == "done").sum() < FEWEST_TILES:
-        return ""
-    lines = [
-        (tiles["tile"][o.index], charts.TILE_LABELS.get(o.quantity, o.quantity), o.value, o.usual)
-        for o in outliers
-    ]
-    even = "<p>None does, in seeing, depth, sources per megapixel or usable share.</p>"
-    return _table(("Tile", "In", "Its value", "The median"), lines) or even
+    return shown and f'<div class="figures">{shown}</div>{sampled}'
 
 
 def _tiles(tiles: Rows) -> str:
@@ -209,10 +191,6 @@ def _table(head: Sequence[str], lines: Sequence[Iterable[Any]]) -> str:
     if (more := len(lines) - MOST_LINES) > 0:
         table += f'<p class="quiet">And {more:,} more: see the TILES table of catalog.fits.</p>'
     return table
-
-
-def _figure(title: str, drawing: str) -> str:
-    return f"<figure><figcaption>{_text(title)}</figcaption>{drawing}</figure>\n"
 
 
 def _cell(value: Any) -> str:

@@ -1,0 +1,1 @@
+"""Images that are given as arrays, made into tiles by the same rules as files."""
