@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import skytree
 from skytree.core.compiling import on_compile
@@ -79,15 +79,27 @@ def _demo(args: argparse.Namespace) -> int:
 
 def _inject(args: argparse.Namespace) -> int:
     from skytree.survey.cluster.progress import say_compiling
-    from skytree.survey.injection import describe, save
+    from skytree.survey.selection.one_tile import describe, save
 
-    on_compile(say_compiling)
     config = _config(args, args.inputs)
-    options = {name: getattr(args, name) for name in ("tile", "magnitudes", "count", "r50", "seed")}
-    table = skytree.inject(config, **options)
+    options = {name: getattr(args, name) for name in ("magnitudes", "count", "seed")}
+    if args.all:
+        return _inject_all(args, config, options)
+    if args.nside is not None or len(args.r50) > 1:
+        raise SkytreeError("--nside, and more than one --r50, need --all")
+    on_compile(say_compiling)
+    table = skytree.inject(config, tile=args.tile, r50=args.r50[0] if args.r50 else 0, **options)
     print(describe(table))
     print(f"Table: {save(table, config.output.directory)}")
     return DONE
+
+
+def _inject_all(args: argparse.Namespace, config: Config, options: dict[str, Any]) -> int:
+    from skytree.survey.selection.whole_survey import USUAL_RADII, describe, measure_selection
+
+    table = measure_selection(config, radii=args.r50 or USUAL_RADII, nside=args.nside, **options)
+    print(describe(table))
+    return SOME_FAILED if table.meta["failed"] else DONE
 
 
 def _check(args: argparse.Namespace) -> int:
@@ -162,7 +174,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_inputs(check)
     _add_set(check)
 
-    inject = command(_inject, "add sources to a tile, and report completeness and flux bias")
+    inject = command(_inject, "add sources to one tile or all, and report how they are recovered")
     _add_inputs(inject)
     _add_inject_options(inject)
 
@@ -194,12 +206,29 @@ def _add_set(parser: argparse.ArgumentParser) -> None:
 
 def _add_inject_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--tile", metavar="NAME", help="the tile to add to (default: the first)")
+    where = parser.add_mutually_exclusive_group().add_argument
+    where("--tile", metavar="NAME", help="the tile to add to (default: the first)")
+    where("--all", action="store_true", help="every tile, on workers; run it again to resume")
     add("--magnitudes", type=float, nargs="+", metavar="MAG", help="default: across its depth")
-    add("--count", type=int, default=200, metavar="N", help="at each magnitude (default: 200)")
-    add("--r50", type=float, default=0.0, metavar="PIXELS", help="add discs this large, not stars")
+    add(
+        "--count",
+        type=int,
+        default=200,
+        metavar="N",
+        help="at each magnitude, on a tile (default: 200)",
+    )
+    add(
+        "--r50",
+        type=float,
+        action="append",
+        default=[],
+        metavar="PIXELS",
+        help="add discs this large, not stars; with --all, once for each size (default: 0 and 3)",
+    )
+    add("--nside", type=int, metavar="N", help="of --all's map (default: some pixels to a tile)")
+    add("--workers", metavar="N", help="local workers, for --all")
     add("--seed", type=int, default=0, metavar="N", help="of the places and noise (default: 0)")
-    add("--out", metavar="DIR", help="for injection.csv (default: output.directory)")
+    add("--out", metavar="DIR", help="for the tables (default: output.directory)")
     add(
         "--device",
         choices=("auto", "cpu", "cuda"),

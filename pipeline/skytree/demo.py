@@ -24,6 +24,12 @@ STARS_PER_MEGAPIXEL = 350
 GALAXIES_PER_MEGAPIXEL = 650
 # Stamps are drawn this much finer than the pixels, so that a galaxy's cusp keeps its light.
 OVERSAMPLING = 3
+TRANSIT_DEPTH = 0.01
+SERIES_CONFIG = """\
+tiles: [epoch*.fits]
+calibration: {reference: reference.csv}
+output: {directory: results}
+"""
 
 
 @dataclass(frozen=True)
@@ -109,11 +115,62 @@ def write_survey(directory: Path, *, size: int = 512, overlap: int = 64, seed: i
     return directory / "survey.yaml"
 
 
+def write_series(
+    directory: Path, *, epochs: int = 12, size: int = 384, wcs_error: float = 2.0, seed: int = 0
+) -> Path:
+    """Write exposures of one field, reference.csv, truth.csv and survey.yaml; return the last.
+
+    Seeing, transparency and pointing vary. No header knows the transparency, and each one's WCS
+    is off by about `wcs_error` arcseconds. In truth.csv, the star of kind `transit` dims by
+    `TRANSIT_DEPTH` in the middle third of the exposures, and the `flare` shines only from then on.
+    """
+    rng, sky = np.random.default_rng(seed), random_sky((size, size), seed=seed)
+    truth = sky.truth[sky.truth["r50"] < 10]
+    truth["kind"] = truth["kind"].astype("U7")
+    transit, flare = _loneliest_stars(truth, size)[:2]
+    truth["kind"][[transit, flare]], truth["flux"][[transit, flare]] = (
+        ("transit", "flare"),
+        (3e5, 6e3),
+    )
+    truth["mag"] = ZEROPOINT - 2.5 * np.log10(truth["flux"])
+    directory.mkdir(parents=True, exist_ok=True)
+    folder = OwnedFolder(directory)
+    for epoch in range(epochs):
+        seen, wcs, pointing = truth.copy(), sky.wcs.deepcopy(), rng.uniform(-8, 8, 2)
+        seen["x"] += pointing[0]
+        seen["y"] += pointing[1]
+        wcs.wcs.crpix += pointing + rng.normal(0, wcs_error / ARCSEC_PER_PIXEL / 2**0.5, 2)
+        seen["flux"] *= rng.uniform(0.6, 1)
+        seen["flux"][transit] *= 1 - TRANSIT_DEPTH * (3 * epoch // epochs == 1)
+        since = 3 * epoch / epochs - 1
+        seen["flux"][flare] *= np.exp(-3 * since) * (since >= 0)
+        fwhm, noise = rng.uniform(2.5, 4), int(rng.integers(2**32))
+        exposure = observe(Sky(sky.shape, wcs, seen), fwhm=fwhm, seed=noise)
+        exposure.header.update({"EXPTIME": 60.0, "MJD-OBS": 60000 + epoch / 144})
+        with folder.writing(f"epoch{epoch + 1:03}.fits") as path:
+            exposure.writeto(path)
+    tables = {"truth": truth, "reference": truth[truth["kind"] == "star"]["ra", "dec", "mag"]}
+    for name, table in tables.items():
+        with folder.writing(f"{name}.csv") as path:
+            table.write(path, format="ascii.csv")
+    with folder.writing("survey.yaml") as path:
+        path.write_text(SERIES_CONFIG)
+    return directory / "survey.yaml"
+
+
+def _loneliest_stars(truth: Table, size: int) -> np.ndarray:
+    """By their distance from any other source, or half that from an edge."""
+    x, y = np.array(truth["x"]), np.array(truth["y"])
+    gaps = np.sort(np.hypot(x - x[:, None], y - y[:, None]), axis=1)[:, 1]
+    room = np.min([gaps, *(np.array([x, y, size - x, size - y]) / 2)], axis=0)
+    return np.argsort(-room * (truth["kind"] == "star"))
+
+
 def _stamp(source: Table.Row, place: Window, fwhm: float) -> np.ndarray:
     side = place.shape[0]
     steps = (np.arange(side * OVERSAMPLING) + 0.5) / OVERSAMPLING - 0.5
     dx, dy = place.x0 + steps - source["x"], (place.y0 + steps - source["y"])[:, None]
-    if source["kind"] == "star":
+    if source["kind"] != "galaxy":
         fine = _moffat(dx, dy, fwhm)
     else:
         padded = (fft.next_fast_len(len(steps), real=True),) * 2

@@ -24,7 +24,8 @@ def enrolled(tmp_path, monkeypatch):
         for tile in tiles:
             if isinstance(tile, str) and "$" not in tile and not Path(tile).exists():
                 write(Path(tile), SKY + next(levels))
-        named, bases = enrol(tmp_path, describe_tiles(load_config({"tiles": tiles, **config})))
+        named, records = enrol(tmp_path, describe_tiles(load_config({"tiles": tiles, **config})))
+        bases = {name: record.id_base for name, record in records.items()}
         assert len(set(bases.values())) == len({name.lower() for name in bases}) == len(named)
         return [(tile.name, bases[tile.name]) for tile in named]
 

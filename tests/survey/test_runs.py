@@ -37,6 +37,18 @@ def same_rows(one, other):
     return texts[0] == texts[1]
 
 
+def same_but_for_object_ids(one, other):
+    """An object is named after the first tile that its folder saw it in."""
+    ours, theirs = (
+        [line.rpartition(",") for line in (r.directory / "catalog.csv").read_text().splitlines()]
+        for r in (one, other)
+    )
+    assert ours[0][2] == "object_id"
+    renamed = {(mine[2], its[2]) for mine, its in zip(ours, theirs, strict=True)}
+    one_to_one = len(renamed) == len(dict(renamed)) == len({new for _, new in renamed})
+    return one_to_one and [line[0] for line in ours] == [line[0] for line in theirs]
+
+
 def coordinates(table):
     return SkyCoord(np.asarray(table["ra"]), np.asarray(table["dec"]), unit="deg")
 
@@ -295,12 +307,13 @@ def test_a_rerun_redoes_only_what_changed(inputs, undisturbed, tmp_path):
     survey, out = inputs / "survey.yaml", tmp_path / "out"
     assert run(inputs / "tile[34].fits", out).record["reused"] == 0
     grown = run(survey, out)
-    assert grown.record["reused"] == 2 and same_rows(grown, undisturbed)
+    assert grown.record["reused"] == 2 and same_but_for_object_ids(grown, undisturbed)
+    before = (out / "catalog.csv").read_bytes()
     assert run(survey, out, compute__chunk_size=999, compute__device="cpu").record["reused"] == 4
     (out / "tiles/tile1/segmentation.fits").unlink()
     (out / "tiles/tile2" / folder.TILE_ROWS).write_bytes(b"")
     mended = run(survey, out)
-    assert mended.record["reused"] == 2 and same_rows(mended, undisturbed)
+    assert mended.record["reused"] == 2 and (out / "catalog.csv").read_bytes() == before
     fits.setval(inputs / "tile3.fits", "MAGZERO", value=25.0)
     assert run(survey, out).record["reused"] == 3
     assert run(survey, out, input__zeropoint=20).record["reused"] == 0

@@ -10,6 +10,7 @@ from skytree.config.schema import (
     Output,
     Photometry,
     Psf,
+    SkyCalibration,
 )
 from skytree.config.values import Length
 
@@ -23,6 +24,7 @@ __all__ = [
     "Output",
     "Photometry",
     "Psf",
+    "SkyCalibration",
     "load_config",
     "to_mapping",
 ]

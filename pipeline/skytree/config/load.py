@@ -179,10 +179,16 @@ def _check_bands(config: Config, given: dict[str, Node]) -> None:
         raise given["bands"].error(
             f"`bands` name FITS columns, so they must differ by more than case, and none be '{SUM}'"
         )
-    if config.cube and config.bands:
-        raise given["cube"].error("`cube` and `bands` cannot be used together")
-    if config.cube and config.photometry.positions:
-        raise given["cube"].error("`cube` and `photometry.positions` cannot be used together")
+    for_images = {
+        "bands": config.bands,
+        "photometry.positions": config.photometry.positions,
+        "calibration.reference": config.calibration.reference,
+        "calibration.align": config.calibration.align,
+        "output.light_curves": config.output.light_curves,
+    }
+    for name, value in for_images.items():
+        if config.cube and value:
+            raise given["cube"].error(f"`cube` and `{name}` cannot be used together")
     band = config.detection.band
     if band is not None and not (config.bands and band in (*config.bands, SUM)):
         bands = ", ".join(config.bands) or "not set"

@@ -167,8 +167,22 @@ class Photometry:
 
 
 @dataclass(frozen=True)
+class SkyCalibration:
+    """Corrections to each image's WCS and zero point. The files themselves are never changed."""
+
+    reference: Path | None = key(
+        None,
+        PATH,
+        "A table of `ra`, `dec` and optionally `mag` or `mag_BAND`, to fit each image to.",
+    )
+    align: bool = key(
+        False, BOOLEAN, "Apply the offsets that are measured between bands and between epochs."
+    )
+
+
+@dataclass(frozen=True)
 class Output:
-    """What to write besides `catalog.fits` and `catalog.csv`."""
+    """What to write besides the catalog and the objects, as FITS and CSV."""
 
     directory: Path = key(Path("results"), PATH, "The run's folder.")
     parquet: bool = key(False, BOOLEAN, "Also write the catalog as Parquet.")
@@ -181,6 +195,12 @@ class Output:
     regions: bool = key(False, BOOLEAN, "Write DS9 regions for each tile.")
     ldac: bool = key(
         False, BOOLEAN, "Write a FITS_LDAC catalog for each tile, for PSFEx and SCAMP."
+    )
+    light_curves: bool | None = key(
+        None,
+        or_word(BOOLEAN, "auto", None),
+        "Measure every object in every exposure that covers it.",
+        unset="if a field is seen at two times or more",
     )
 
 
@@ -228,6 +248,7 @@ class Config:
     detection: Detection = Detection()
     psf: Psf = Psf()
     photometry: Photometry = Photometry()
+    calibration: SkyCalibration = SkyCalibration()
     output: Output = Output()
     compute: Compute = Compute()
 
@@ -243,6 +264,7 @@ SECTIONS: dict[str, type] = {
     "detection": Detection,
     "psf": Psf,
     "photometry": Photometry,
+    "calibration": SkyCalibration,
     "output": Output,
     "compute": Compute,
 }

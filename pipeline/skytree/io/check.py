@@ -16,6 +16,7 @@ from skytree.io.plausible import fwhm_in_pixels
 from skytree.io.psf import read_psf
 from skytree.io.source import tile_notes
 from skytree.io.tables.positions import read_positions
+from skytree.io.tables.reference import read_reference
 from skytree.io.tile import FailedTile, Tile
 
 CONSEQUENCES = {
@@ -40,6 +41,8 @@ def check(config: Config, known: Sequence[Named] = ()) -> tuple[str, int]:
     if path := config.photometry.positions:
         positions = read_positions(path)
         lines.append(f"{path}: {len(positions.ids):,} positions, from {positions.origin}")
+    if path := config.calibration.reference:
+        lines += read_reference(path, config.bands).describe()
     lines.append(f"{len(tiles) - failed} of {len(tiles)} tiles can be read")
     return "\n".join(lines), 0 if not failed else 2 if failed == len(tiles) else 1
 

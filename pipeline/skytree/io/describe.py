@@ -30,6 +30,7 @@ from skytree.io.wcs.celestial import SkyWcs, read_wcs
 from skytree.io.wcs.spectral import read_spectral_axis
 
 MAX_HEAD_BYTES = 16 << 20
+FILTER_CARDS = ("FILTER", "FILTERS", "FILTNAM", "FILTNAME")
 NO_CARDS = Header((), {})
 
 
@@ -99,6 +100,9 @@ class ImageFile:
             image=image,
             zero_is_blank=self.settings.zero_is_blank,
             unit=header.text("BUNIT") or None,
+            exposure=seconds[0] if (seconds := times.exposure(header)) else None,
+            time_scale=header.text("TIMESYS").upper() or "UTC",
+            filter=next(filter(None, map(header.text, FILTER_CARDS)), ""),
             psf_image=self.request.psf_image,
             origins=origins,
             archives=tuple(archive.name for archive in archives if archive is not USUAL),

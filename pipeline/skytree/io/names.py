@@ -29,6 +29,7 @@ class Named:
     asked: the name that the file or the config gave it, before it was made safe and unique.
     digest: the file's `digest_of`, by which it is known after a move.
     id_base: a source's id is this plus its segment; 0 until it has one.
+    arrival: the same for images that came to the folder together, and more for later ones.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Named:
     asked: str | None = None
     digest: str | None = None
     id_base: int = 0
+    arrival: int = 0
 
 
 def name_tiles(

@@ -37,7 +37,9 @@ class Tile:
     mag_system: "AB" or "Vega", where there is a zero point.
     gain: electrons per image unit.
     saturation: in image units.
-    mjd: the start of the exposure.
+    mjd: the start of the exposure, in `time_scale`.
+    exposure: its length in seconds.
+    filter: as the header names it, if it does.
     origins: for each value above, and "unit" and "wcs", where it came from or why it is None.
     archives: the names of the conventions that apply.
     notes: what the user should know.
@@ -63,6 +65,9 @@ class Tile:
     gain: float | None = None
     saturation: float | None = None
     mjd: float | None = None
+    exposure: float | None = None
+    time_scale: str = "UTC"
+    filter: str = ""
     psf_image: Path | None = None
     origins: Mapping[str, str] = field(default_factory=dict, hash=False)
     archives: tuple[str, ...] = ()

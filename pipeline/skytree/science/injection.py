@@ -3,66 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from maxtree_gpu.backend import Device
 from skytree.core.pixels import Pixels, Window
-from skytree.science import extract
+from skytree.science import classify, extract, render
 from skytree.science.calibration import Calibration
-from skytree.science.fit.forced import shaped_models
-from skytree.science.fit.measure.measure import Columns
-from skytree.science.fit.model import FLUX, X, Y, draw_all
-from skytree.science.fit.optics import optics_of
-from skytree.science.objects.classes import classify
+from skytree.science.extraction import Columns
 
 SPACING = 12.0  # between added sources, in their own widths, so that they do not crowd each other
 JITTER = 0.3  # of the spacing, either way
 MANY_ELECTRONS = 1e12  # beyond this NumPy draws no Poisson numbers, and none are needed
 
 
+@dataclass(frozen=True)
+class Ground:
+    """A core of a tile, with the pixels of the window around it.
+
+    own: the tile's sources before any were added, not yet classed. Classes are learnt from these
+        alone, so that the added sources do not change the populations that judge them.
+    """
+
+    pixels: Pixels
+    window: Window
+    core: Window
+    calibration: Calibration
+    own: Columns
+    device: Device
+
+    def primaries(self, pixels: Pixels) -> Columns:
+        found = extract(pixels, self.window, self.core, self.calibration, device=self.device)
+        return only_primary(classify(found.columns, self.calibration, like=self.own))
+
+
+def only_primary(rows: Columns) -> Columns:
+    return {name: values[rows["is_primary"]] for name, values in rows.items()}
+
+
 def trials(
-    pixels: Pixels,
-    window: Window,
-    core: Window,
-    calibration: Calibration,
-    fluxes: np.ndarray,
-    *,
-    radius: float,
-    rng: np.random.Generator,
-    device: Any,
+    ground: Ground, before: Columns, fluxes: np.ndarray, radius: float, rng: np.random.Generator
 ) -> Iterator[Columns]:
     """Add sources of these fluxes to the core's usable pixels, a sparse batch at a time.
 
+    before: the tile's own primary rows.
     radius: that of round exponential discs at half their light, in pixels; 0 for stars.
 
-    Yields for each batch `flux_total` and `p_star`, NaN where a source was not found again. It is
-    found if a primary row lies within its width, and no brighter source lay there before.
+    Yields for each batch `x`, `y`, and `flux_total` and `p_star`, which are NaN where a source was
+    not found again. It is found if a primary row lies within its width, and no brighter source lay
+    there before.
     """
-
-    def primaries(image: Pixels) -> Columns:
-        rows = classify(
-            extract(image, window, core, calibration, device=device).columns, calibration
-        )
-        return {name: values[rows["is_primary"]] for name, values in rows.items()}
-
-    before, width = primaries(pixels), float(np.hypot(calibration.psf.fwhm, radius))
+    width = float(np.hypot(ground.calibration.psf.fwhm, radius))
     while len(fluxes):
-        x, y = _places(pixels, window, core, SPACING * width, rng)[: len(fluxes)].T
+        x, y = _places(ground, SPACING * width, rng)[: len(fluxes)].T
         batch, fluxes = fluxes[: len(x)], fluxes[len(x) :]
-        after = primaries(_with_sources(pixels, window, calibration, x, y, batch, radius, rng))
+        after = ground.primaries(_with_sources(ground, x, y, batch, radius, rng))
         outshone = _nearest(before, x, y, width)["flux_total"] > batch
         found = _nearest(after, x, y, width)
-        yield {name: np.where(outshone, np.nan, values) for name, values in found.items()}
+        yield {"x": x, "y": y} | {name: np.where(outshone, np.nan, v) for name, v in found.items()}
 
 
-def _places(
-    pixels: Pixels, window: Window, core: Window, spacing: float, rng: np.random.Generator
-) -> np.ndarray:
+def _places(ground: Ground, spacing: float, rng: np.random.Generator) -> np.ndarray:
     """Rows of x and y on a shaken grid, each usable pixel as likely as any other; never none."""
-    usable = np.isfinite(pixels.data)
+    usable, window, core = np.isfinite(ground.pixels.data), ground.window, ground.core
     while True:
         xs, ys = (
             np.arange(start - spacing * rng.uniform(1, 2), stop + spacing, spacing)
@@ -77,9 +82,7 @@ def _places(
 
 
 def _with_sources(
-    pixels: Pixels,
-    window: Window,
-    calibration: Calibration,
+    ground: Ground,
     x: np.ndarray,
     y: np.ndarray,
     fluxes: np.ndarray,
@@ -87,14 +90,11 @@ def _with_sources(
     rng: np.random.Generator,
 ) -> Pixels:
     """The pixels with the sources' light, and its photon noise where the gain is known."""
-    unit, gain = calibration.detector.unit, calibration.detector.gain
-    shapes = np.tile([radius, 0.0, 0.0, 1.0], (len(x), 1)) if radius else None
-    models = shaped_models(calibration.psf, x, y, shapes)
-    models[:, [X, Y]] -= window.x0, window.y0
-    models[:, FLUX] = fluxes / unit
-    drawn = np.zeros(window.shape, np.float32)
-    draw_all(models, optics_of(calibration.psf), 1.0, drawn)
-    light = unit * drawn.astype(float)
+    pixels, gain = ground.pixels, ground.calibration.detector.gain
+    disc = {"sersic_radius": radius, "sersic_e1": 0.0, "sersic_e2": 0.0, "sersic_index": 1.0}
+    rows = {name: np.full(len(x), value) for name, value in disc.items() if radius}
+    rows |= {"x": x, "y": y, "flux_total": fluxes}
+    light = render(rows, ground.calibration.psf, ground.window).astype(float)
     if gain:
         few = (light > 0) & (light * gain < MANY_ELECTRONS)
         light[few] = rng.poisson(light[few] * gain) / gain

@@ -7,14 +7,14 @@ import hashlib
 import importlib.util
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import skytree
-from skytree.config import Compute, Config, Output
+from skytree.config import Compute, Config, Output, SkyCalibration
 from skytree.config.schema import SUM
 from skytree.core.pixels import Window
 from skytree.io.tile import Tile
@@ -98,7 +98,7 @@ class Job:
     def fingerprint(self) -> str:
         """Changes with anything that could change the tile's results, and with nothing else."""
         config, output = self.config, self.config.output
-        science = replace(config, output=Output(), compute=Compute())
+        science = replace(config, calibration=SkyCalibration(), output=Output(), compute=Compute())
         products = sorted(output.check_images), output.regions, output.ldac
         side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
         chunks = [self.cores_of(band)[0] for band in self.tile.bands]
@@ -127,6 +127,13 @@ class Effort:
         self.notes[:] = dict.fromkeys(self.notes + other.notes)
 
 
+class Findings(NamedTuple):
+    """What a pass over the survey adds to a tile: columns of the TILES table, and notes."""
+
+    columns: Mapping[str, Any] = {}
+    notes: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Finished:
     """A finished tile, as its tile.json holds it.
@@ -142,6 +149,10 @@ class Finished:
     cap: list[float] | None
     files: list[str]
     effort: Effort
+
+    def with_findings(self, findings: Findings) -> Finished:
+        effort = replace(self.effort, notes=[*self.effort.notes, *findings.notes])
+        return replace(self, summary={**self.summary, **findings.columns}, effort=effort)
 
 
 def cores_of(shape: tuple[int, int], largest: int) -> list[Window]:

@@ -21,20 +21,20 @@ REGISTER_FORMAT = 1
 
 def enrol(
     directory: Path, tiles: Sequence[Tile | FailedTile]
-) -> tuple[list[Tile | FailedTile], dict[str, int]]:
-    """Name the tiles, and give each name the base of its ids. The folder must be locked."""
-    named, records = name_tiles(tiles, remembered(directory))
+) -> tuple[list[Tile | FailedTile], dict[str, Named]]:
+    """Name the tiles, and give each name its ids and its arrival. The folder must be locked."""
+    known = remembered(directory)
+    named, records = name_tiles(tiles, known)
+    now = 1 + max((record.arrival for record in known), default=-1)
     present, absent = records[: len(named)], records[len(named) :]
     new = id_bases((r.name for r in present if not r.id_base), (r.id_base for r in records))
     digest = functools.cache(digest_of)
-    present = [
-        replace(r, id_base=r.id_base or new[r.name], digest=digest(Path(r.file)) or r.digest)
-        for r in present
-    ]
+    present = [r if r.id_base else replace(r, id_base=new[r.name], arrival=now) for r in present]
+    present = [replace(r, digest=digest(Path(r.file)) or r.digest) for r in present]
     with replacing(directory / REGISTER) as path:
         entries = [vars(record) for record in (*present, *absent)]
         path.write_text(json.dumps({"format": REGISTER_FORMAT, "tiles": entries}))
-    return named, {record.name: record.id_base for record in present}
+    return named, {record.name: record for record in present}
 
 
 def remembered(directory: Path) -> list[Named]:

@@ -1,4 +1,4 @@
-"""A whole run: find the tiles, do those not yet done, and merge."""
+"""A whole run: do the tiles not yet done, link their rows into objects, and write the tables."""
 
 from __future__ import annotations
 
@@ -6,30 +6,28 @@ import importlib.metadata
 import json
 import platform
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skytree.config import Config, to_mapping
-from skytree.config.text import os_cause
-from skytree.core.errors import SkytreeError
-from skytree.io.discover import describe_tiles
 from skytree.io.stamps import stamps_of
 from skytree.io.tables.catalog import require_parquet
 from skytree.io.tables.positions import read_positions
 from skytree.io.tile import FailedTile, Tile
 from skytree.io.write.owned import OwnedFolder
 from skytree.survey import folder
+from skytree.survey.calibrate.offsets import between_epochs
 from skytree.survey.cluster import pool, tasks
-from skytree.survey.cluster.devices import backend_for, gpu_slots, worthwhile
 from skytree.survey.cluster.launcher import Launcher
-from skytree.survey.cluster.progress import COMPILING, Progress
-from skytree.survey.job import Effort, Finished, Job, code_version
+from skytree.survey.cluster.progress import Progress
+from skytree.survey.job import Effort, Findings, Finished, code_version
+from skytree.survey.objects import files, light_curves, table
+from skytree.survey.objects.combine import zeropoints_of
+from skytree.survey.objects.link import link_tiles
 from skytree.survey.products import layout, merge
-from skytree.survey.register import enrol
+from skytree.survey.session import Means, Session, open_session, require_some
 from skytree.survey.tile.store import stored_tile
 
 if TYPE_CHECKING:
@@ -41,10 +39,10 @@ Record = dict[str, Any]  # run.json
 # Takes the report's path, the catalog's, the record, and each finished tile with its rows' file.
 ReportWriter = Callable[[Path, Path, Record, Mapping[str, tuple[Tile, Path]]], None]
 
-# Less work than this is over before local workers would have started.
-FEW_PIXELS = 3_000_000
-# Merging a finished tile costs about this share of processing it.
-MERGE_SHARE = 0.05
+OPTIONAL_FILES = (
+    *(folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT),
+    *(files.OBJECTS_FITS, files.OBJECTS_CSV, files.LIGHT_CURVES),
+)
 LIBRARIES = ("astropy", "distributed", "numba", "numpy", "photutils", "scipy")
 
 
@@ -57,140 +55,97 @@ def run_survey(
     load_report: Callable[[], ReportWriter],
 ) -> Record:
     """Fill the run's folder, and return its record. `load_report` is called if one is wanted."""
-    try:
-        return _run(config, client, launcher, device, progress, load_report)
-    except OSError as error:
-        full = error.errno in tasks.DISK_FULL
-        place = config.output.directory if full or not error.filename else error.filename
-        advice = "; make room, and the same command resumes the run" if full else ""
-        raise SkytreeError(f"{place}: {os_cause(error)}{advice}") from error
-
-
-def _run(
-    config: Config,
-    client: Client | None,
-    launcher: Launcher,
-    device: Device,
-    progress: Progress,
-    load_report: Callable[[], ReportWriter],
-) -> Record:
     started, clock = time.perf_counter(), Effort()
-    directory, outputs = config.output.directory, [*merge.catalog_names(config), folder.RUN_RECORD]
-    owned = OwnedFolder(directory)
+    directory, owned = config.output.directory, OwnedFolder(config.output.directory)
+    objects = [] if config.cube else [files.OBJECTS_CSV, files.OBJECTS_FITS]
+    outputs = [*objects, *merge.catalog_names(config), folder.RUN_RECORD]
     if config.output.parquet:
         require_parquet()
     layout.require_room(config)
     positions = read_positions(path) if (path := config.photometry.positions) else None
-    with clock.timing("find tiles"):
-        tiles = describe_tiles(config)
-    _require_some(tiles)
+    claimed = [*outputs, folder.REPORT] if config.output.report else outputs
+    means = Means(client, launcher, device, progress)
 
-    with folder.occupied(directory) as scratch:
-        owned.check_free([*outputs, folder.REPORT] if config.output.report else outputs)
+    with open_session(config, means, claimed, stored_tile, clock) as session:
+        scratch, jobs = session.scratch, session.jobs
         if positions:
             positions.save(scratch / folder.POSITIONS)
-        tiles, id_bases = enrol(directory, tiles)
-        jobs = _jobs(config, tiles, id_bases, device, scratch)
-        outcomes: dict[str, Outcome] = {t.name: t for t in tiles if isinstance(t, FailedTile)}
-        outcomes |= {done.name: done for done in map(stored_tile, jobs) if done}
-        to_do = [job for job in jobs if job.tile.name not in outcomes]
-        if not (client or config.compute.scheduler):
-            to_do = _on_worthwhile_device(to_do)
-
-        with _pool_for(jobs, to_do, client, launcher, progress) as workers:
-            # Now, while the workers are still loading.
-            write_report = load_report() if config.output.report else None
-            with clock.timing("tiles"), progress.counting(sum(job.pixels for job in to_do)):
-                for outcome in tasks.process_tiles(to_do, workers, progress):
-                    outcomes[outcome.name] = outcome
-                    if isinstance(outcome, FailedTile) and len(tiles) > 1:
-                        progress.say(f"Tile {outcome.name} failed: {outcome.cause}")
-            in_order = [outcomes[tile.name] for tile in tiles]
-            _require_some(in_order)
-            with clock.timing("merge"):
-                counts = merge.write_catalogs(config, in_order, workers, scratch)
+        # Now, while the workers are still loading.
+        write_report = load_report() if config.output.report else None
+        with clock.timing("tiles"):
+            outcomes = _process_tiles(session, progress)
+        with clock.timing("merge"):
+            counts = _write_tables(config, session, outcomes)
+        session.dismiss_workers()
 
         clock.seconds["total"] = time.perf_counter() - started
-        record = _record(config, in_order, len(jobs) - len(to_do), workers, clock) | counts
+        in_order = [outcomes[tile.name] for tile in session.tiles]
+        record = _record(config, in_order, len(session.stored), session.pool, clock) | counts
         record["inputs"] = {job.tile.name: stamps_of(job.tile) for job in jobs}
         (scratch / folder.RUN_RECORD).write_text(json.dumps(record, indent=1))
-        owned.remove([folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT])
+        outputs = [files.LIGHT_CURVES, *outputs] if "points" in counts else outputs
+        owned.check_free(outputs)
+        owned.remove(name for name in OPTIONAL_FILES if name not in outputs)
         owned.adopt({name: scratch / name for name in outputs})
         if write_report:
             draft = scratch / folder.REPORT
-            write_report(draft, directory / folder.CATALOG_FITS, record, _done(jobs, record))
+            write_report(draft, directory / folder.CATALOG_FITS, record, _done(session, record))
             owned.adopt({folder.REPORT: draft})
         return record
 
 
-def _done(jobs: Sequence[Job], record: Record) -> dict[str, tuple[Tile, Path]]:
-    return {
-        job.tile.name: (job.tile, job.folder / folder.TILE_ROWS)
-        for job in jobs
-        if job.tile.name not in record["failed"]
+def _process_tiles(session: Session, progress: Progress) -> dict[str, Outcome]:
+    outcomes = {t.name: t for t in session.tiles if isinstance(t, FailedTile)} | session.stored
+    to_do = [job for job in session.jobs if job.tile.name not in outcomes]
+    with progress.counting(sum(job.pixels for job in to_do)):
+        for outcome in tasks.process_tiles(to_do, session.pool, progress):
+            outcomes[outcome.name] = outcome
+            if isinstance(outcome, FailedTile) and len(session.tiles) > 1:
+                progress.say(f"Tile {outcome.name} failed: {outcome.cause}")
+    require_some([outcomes[tile.name] for tile in session.tiles])
+    return outcomes
+
+
+def _write_tables(config: Config, session: Session, outcomes: dict[str, Outcome]) -> Record:
+    """Write them into the scratch folder, and count their rows. `outcomes` gain what is found."""
+    workers, scratch = session.pool, session.scratch
+    tiles = {
+        job.tile.name: tile.with_findings(session.findings.get(tile.name, Findings()))
+        for job in session.jobs
+        if isinstance(tile := outcomes[job.tile.name], Finished)
     }
+    jobs = [job for job in session.jobs if job.tile.name in tiles]
+    summaries = [tile.summary for tile in tiles.values()]
+    zeropoints = zeropoints_of(summaries, config.bands)
+
+    parts, homes = link_tiles(config.output.directory, list(tiles.values()), workers, scratch)
+    pending = [] if config.cube else table.start_pieces(config, homes, zeropoints, workers, scratch)
+    shared = [job for job in jobs if parts[job.tile.name].links]
+    findings = [between_epochs(shared, tiles, workers)]
+    counts: Record = {}
+    pieces: Iterable[table.Piece] = map(workers.result, pending)
+    if light_curves.are_wanted(config, [tiles[job.tile.name] for job in shared]):
+        curves = light_curves.write_light_curves(jobs, parts, list(pieces), zeropoints, workers)
+        pieces, counts = curves.pieces, curves.record
+        findings.append(curves.findings)
+    for found in findings:
+        tiles |= {name: tiles[name].with_findings(its) for name, its in found.items()}
+    outcomes |= tiles
+
+    in_order = [outcomes[tile.name] for tile in session.tiles]
+    counts |= merge.write_catalogs(config, in_order, parts, workers, scratch)
+    if not config.cube:
+        counts |= table.write_objects(config, list(pieces), summaries, scratch)
+    return counts
 
 
-def _require_some(tiles: Sequence[Tile | Outcome]) -> None:
-    failures = [tile for tile in tiles if isinstance(tile, FailedTile)]
-    if len(failures) < len(tiles):
-        return
-    first = failures[0]
-    error = SkytreeError(
-        first.cause if len(tiles) == 1 else f"all {len(tiles)} tiles failed; {first.cause}"
-    )
-    if isinstance(first, tasks.Crashed):
-        error.add_note(first.traceback)
-    raise error
-
-
-def _jobs(
-    config: Config,
-    tiles: Sequence[Tile | FailedTile],
-    id_bases: Mapping[str, int],
-    device: Device,
-    scratch: Path,
-) -> list[Job]:
-    shared = replace(config, tiles=())
-    folder_of = partial(folder.tile_folder, config.output.directory)
-    return [
-        Job(tile, shared, device, id_bases[tile.name], folder_of(tile.name), scratch)
-        for tile in tiles
-        if isinstance(tile, Tile)
-    ]
-
-
-def _on_worthwhile_device(to_do: list[Job]) -> list[Job]:
-    if not to_do:
-        return to_do
-    chunks, pixels = sum(job.chunks for job in to_do), sum(job.pixels for job in to_do)
-    workers = min(chunks, to_do[0].config.compute.workers or pool.cores()) if chunks > 1 else 1
-    return [replace(job, device=worthwhile(job.device, pixels, workers)) for job in to_do]
-
-
-def _pool_for(
-    jobs: Sequence[Job],
-    to_do: Sequence[Job],
-    client: Client | None,
-    launcher: Launcher,
-    progress: Progress,
-) -> AbstractContextManager[pool.Pool]:
-    compute, device = jobs[0].config.compute, (to_do or jobs)[0].device
-    if cluster := client or compute.scheduler:
-        return pool.on_cluster(
-            cluster, jobs[0].config.method, device, jobs[0].run_scratch, progress.say
-        )
-    slots = gpu_slots() if device in ("auto", "cuda") else []
-    if device == "cuda" and not slots:
-        backend_for(device)  # raises, with the reason
-    chunks = sum(job.chunks for job in jobs)
-    work = sum(job.pixels for job in to_do) + MERGE_SHARE * sum(job.pixels for job in jobs)
-    worth_workers = work > FEW_PIXELS or bool(compute.workers and to_do)
-    if worth_workers and chunks > 1 and compute.workers != 1 and isinstance(device, str):
-        most = min(chunks, len(slots)) if device == "cuda" else chunks
-        return pool.on_local_workers(launcher, compute.workers, most, slots, jobs[0].run_scratch)
-    launcher.stop()
-    return pool.in_this_process(partial(progress.say, COMPILING))
+def _done(session: Session, record: Record) -> dict[str, tuple[Tile, Path]]:
+    jobs = {job.tile.name: job for job in session.jobs}
+    return {
+        tile.name: (jobs[tile.name].tile, jobs[tile.name].folder / folder.TILE_ROWS)
+        for tile in session.tiles
+        if tile.name not in record["failed"]
+    }
 
 
 def _record(

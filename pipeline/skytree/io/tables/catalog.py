@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -20,6 +21,8 @@ from skytree.io.write.reopen import reopened
 
 if TYPE_CHECKING:
     from astropy.table import Table
+
+Cards = list[tuple[str, str | float]]
 
 CATALOG_FORMAT = 1
 FITS_BLOCK = 2880
@@ -46,25 +49,34 @@ def write_fits(
 
     widths: the greatest `text_widths` of the parts.
     """
+    cards: Cards = [("EXTNAME", "CATALOG"), ("RADESYS", "ICRS")]
+    for flag in Flag:
+        bit = flag.bit_length() - 1
+        cards += [(f"FLAG{bit}", str(flag.name)), (f"FLAGD{bit}", flag.meaning)]
+    with new_fits(path) as file:
+        write_table(file, columns, parts, widths, cards)
+        write_table(file, tile_columns, [tiles], text_widths(tiles), [("EXTNAME", "TILES")])
+
+
+@contextmanager
+def new_fits(path: Path) -> Iterator[BinaryIO]:
+    """A file with its primary header, for `write_table` to add to."""
     primary = fits.PrimaryHDU().header
     primary["EXTEND"] = True
     primary["CREATOR"] = f"skytree {__version__}"
     primary["SKYTFMT"] = CATALOG_FORMAT, "version of the catalog's layout"
-    cards = [("EXTNAME", "CATALOG"), ("RADESYS", "ICRS")]
-    for flag in Flag:
-        bit = flag.bit_length() - 1
-        cards += [(f"FLAG{bit}", str(flag.name)), (f"FLAGD{bit}", flag.meaning)]
     with path.open("wb") as file:
         file.write(primary.tostring().encode())
-        _write_table(file, columns, parts, widths, cards)
-        _write_table(file, tile_columns, [tiles], text_widths(tiles), [("EXTNAME", "TILES")])
+        yield file
 
 
-def read_table(path: Path, name: str) -> Table:
-    """The CATALOG or TILES table, with text as `str`, nulls masked and columns described."""
+def read_table(path: Path, name: str, rows: slice | None = None) -> Table:
+    """One table or some of its rows, with text as `str`, nulls masked and columns described."""
     from astropy.table import Table
 
-    with reopened(path, name) as hdu:
+    with reopened(path, name, memmap=rows is not None) as hdu:
+        if rows is not None:
+            hdu = fits.BinTableHDU(hdu.data[rows].copy(), hdu.header)
         table = Table.read(hdu, unit_parse_strict="silent")
     for number, column in enumerate(table.itercols(), start=1):
         column.description = table.meta.pop(f"TCOMM{number}", None)
@@ -113,12 +125,12 @@ def printable(text: str) -> str:
     return "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
 
 
-def _write_table(
+def write_table(
     file: BinaryIO,
     columns: Sequence[Column],
     parts: Iterable[Rows],
     widths: Mapping[str, int],
-    cards: Sequence[tuple[str, str]],
+    cards: Cards,
 ) -> None:
     header, layout = _describe(columns, widths)
     header.extend(cards)

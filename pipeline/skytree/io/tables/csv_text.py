@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import orjson
@@ -12,6 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 # Semicolons and tabs too, since many spreadsheets split on them.
 NEEDS_QUOTES = frozenset(',;\t"\r\n')
 ROWS_AT_A_TIME = 8192
+COPY_BYTES = 1 << 20
 
 
 def text_cell(text: str) -> bytes:
@@ -38,6 +41,22 @@ def lines(columns: Sequence[np.ndarray]) -> Iterator[bytes]:
             else:
                 pieces.extend(map(_words, alike))
         yield b"\n".join(map(b",".join, zip(*pieces, strict=True))) + b"\n"
+
+
+def write(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    with path.open("wb") as file:
+        file.write(header_line(columns))
+        file.writelines(lines(list(columns.values())))
+
+
+def join(path: Path, names: Iterable[str], pieces: Iterable[Path]) -> None:
+    """Write a table from files of its `lines`, each of which is deleted once it is copied."""
+    with path.open("wb") as whole:
+        whole.write(header_line(names))
+        for piece in pieces:
+            with piece.open("rb") as file:
+                shutil.copyfileobj(file, whole, COPY_BYTES)
+            piece.unlink()
 
 
 def _numbers(matrix: np.ndarray) -> list[bytes]:

@@ -53,6 +53,11 @@ class Positions:
 
 def read_positions(path: Path) -> Positions:
     """Read a table that has `ra` and `dec`, or `x` and `y`."""
+    return read_positions_with_table(path)[0]
+
+
+def read_positions_with_table(path: Path) -> tuple[Positions, UserTable, np.ndarray]:
+    """Also the table itself, and the row of it that gave each position."""
     table = read_user_table(path, lambda keys: bool(_pair((*SKY_COLUMNS, *FIRST_PIXEL), keys)))
     if table is None:
         raise SkytreeError(f"{path}: has no columns headed `ra` and `dec`, or `x` and `y`")
@@ -85,7 +90,7 @@ def read_positions(path: Path) -> Positions:
         ids = np.array(named.texts())[rows]
     else:
         ids = np.array([str(row + 1) for row in range(len(rows))])
-    return Positions(ids, origin, **values)
+    return Positions(ids, origin, **values), table, rows
 
 
 def _pair(pairs: Iterable[tuple[str, str]], keys: Collection[str]) -> tuple[str, str] | None:

@@ -51,7 +51,7 @@ class SkyWcs:
 
     def to_icrs(self, x: ArrayLike, y: ArrayLike) -> Pair:
         """`ra` and `dec` of pixels; NaN for one that is off the sky."""
-        longitude, latitude = self._to_native(*_pair(x, y))
+        longitude, latitude = self.to_native(*_pair(x, y))
         return _convert(longitude, latitude, self.frame, "ICRS")
 
     def to_pixels(self, ra: ArrayLike, dec: ArrayLike) -> Pair:
@@ -64,8 +64,8 @@ class SkyWcs:
         # Newton's method on the forward mapping, which is all that most distortions define.
         with np.errstate(all="ignore"):
             for _ in range(NEWTON_STEPS):
-                east, north = _offsets(self._to_native(x, y), target)
-                (a, b), (c, d) = _derivatives(self._to_native, x, y)
+                east, north = _offsets(self.to_native(x, y), target)
+                (a, b), (c, d) = _derivatives(self.to_native, x, y)
                 dx, dy = np.array([d * east - b * north, a * north - c * east]) / (a * d - b * c)
                 x, y = x + dx, y + dy
                 if not np.any(unsettled := np.hypot(dx, dy) > INVERSE_TOLERANCE):
@@ -83,9 +83,10 @@ class SkyWcs:
 
         return fits.Header.fromstring(self.cards)
 
-    def _to_native(self, x: np.ndarray, y: np.ndarray) -> Pair:
+    def to_native(self, x: np.ndarray, y: np.ndarray) -> Pair:
+        """Longitude and latitude in the header's own frame."""
         with WCSLIB:
-            wcs = _wcslib(self.cards + self.lookup_cards, self.lookup_tables)
+            wcs = wcslib(self.cards + self.lookup_cards, self.lookup_tables)
             world = _apply(wcs.all_pix2world, x, y)
             return world[wcs.wcs.lng], world[wcs.wcs.lat]
 
@@ -140,7 +141,7 @@ def _with_scale(wcs: SkyWcs, shape: tuple[int, int]) -> SkyWcs:
     y, x = (grid.ravel() for grid in np.meshgrid(*np.outer(np.array(shape) - 1, fractions)))
     try:
         with np.errstate(all="ignore"):
-            (a, b), (c, d) = _derivatives(wcs._to_native, x, y)
+            (a, b), (c, d) = _derivatives(wcs.to_native, x, y)
             scales = math.degrees(3600) * np.sqrt(abs(a * d - b * c))
     except Exception as error:  # astropy raises anything from KeyError to MemoryError on bad cards
         lines = [line for line in str(error).splitlines() if line and not line.startswith("ERROR")]
@@ -179,7 +180,7 @@ def _lookup_tables(file: FitsFile) -> bytes:
 
 
 @lru_cache(maxsize=256)
-def _wcslib(cards: str, lookup_tables: bytes = b"") -> Any:
+def wcslib(cards: str, lookup_tables: bytes = b"") -> Any:
     from astropy.io import fits
     from astropy.wcs import WCS
 
@@ -196,8 +197,8 @@ def _undistorted(cards: str) -> Any:
     from astropy.wcs import WCS
 
     if "-TPV" not in cards:
-        return _wcslib(cards)
-    full, plain = _wcslib(cards).wcs, WCS(naxis=2)
+        return wcslib(cards)
+    full, plain = wcslib(cards).wcs, WCS(naxis=2)
     plain.wcs.ctype = [f"{name[:5]}TAN" for name in full.ctype]
     plain.wcs.crval, plain.wcs.crpix = full.crval, full.crpix
     plain.wcs.pc = full.get_cdelt()[:, None] * full.get_pc()

@@ -15,6 +15,7 @@ from skytree.io.fits.structure import BLOCK, scan
 LEDGER = ".skytree-files.json"
 LEDGER_FORMAT = 1
 PARTIAL = ".skytree-partial-"
+TABLES_MARK = b"SKYTFMT ="  # in a primary header that tables must follow
 FITS_START, RECORD_START = b"SIMPLE  =", b'{\n "format"'
 
 
@@ -133,7 +134,8 @@ def _is_cut_short(path: Path) -> bool:
     try:
         if FITS_START.startswith(start):
             scan(path)
-            return path.stat().st_size % BLOCK != 0
+            size = path.stat().st_size
+            return size % BLOCK != 0 or (size == BLOCK and TABLES_MARK in path.read_bytes())
         if RECORD_START.startswith(start):
             json.loads(path.read_bytes())
     except (SkytreeError, ValueError):

@@ -174,6 +174,7 @@ def _load() -> None:
     gc.disable()  # imports make many objects and no garbage
     import distributed  # noqa: F401
 
+    from skytree.survey.objects import table  # noqa: F401
     from skytree.survey.products import merge  # noqa: F401
     from skytree.survey.tile import process  # noqa: F401
 

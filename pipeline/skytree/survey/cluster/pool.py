@@ -6,7 +6,8 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -61,6 +62,15 @@ class Pool:
     def result(self, future: futures.Future[T]) -> T:
         self.wait([future])
         return future.result()
+
+    def in_turn(self, tasks: Iterable[Task[T]]) -> Iterator[futures.Future[T]]:
+        """Their futures in order, with only enough submitted ahead to keep the workers busy."""
+        ahead: deque[futures.Future[T]] = deque()
+        for rank, task in enumerate(tasks):
+            ahead.append(self.submit(task, rank))
+            if len(ahead) >= self.tiles_at_once():
+                yield ahead.popleft()
+        yield from ahead
 
 
 class DaskPool(Pool):

@@ -19,7 +19,7 @@ from skytree.io.source import discard_unpacked
 from skytree.io.tile import FailedTile
 from skytree.io.write.owned import ForeignFileError
 from skytree.survey.cluster.devices import on_a_working_device
-from skytree.survey.cluster.pool import Pool, Task
+from skytree.survey.cluster.pool import Pool, T, Task
 from skytree.survey.cluster.progress import Progress
 from skytree.survey.job import Finished, Job
 
@@ -101,10 +101,7 @@ class _Underway:
         self._pixels_left -= pixels
         progress.advance(pixels)
         if error := future.exception():
-            if isinstance(error, OSError) and error.errno in DISK_FULL:
-                raise error
-            if isinstance(error, ForeignFileError):  # or a good catalog would lose this tile
-                raise error
+            _raise_if_fatal(error)
             self._error, self.step, self._later = self._error or error, [], []
             return
         self._result = future.result()
@@ -116,6 +113,22 @@ class _Underway:
         shutil.rmtree(self.job.scratch, ignore_errors=True)
         discard_unpacked(self.job.tile, self.job.run_scratch)
         return _failure(self.job, self._error) if self._error else self._result
+
+
+def outcome_of(future: Future[T], job: Job, pool: Pool) -> T | FailedTile:
+    """Wait for a task on one tile, whose failure need stop no other."""
+    pool.wait([future])
+    if error := future.exception():
+        _raise_if_fatal(error)
+        return _failure(job, error)
+    return future.result()
+
+
+def _raise_if_fatal(error: BaseException) -> None:
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
+        raise error
+    if isinstance(error, ForeignFileError):  # or a good catalog would lose this tile
+        raise error
 
 
 def _failure(job: Job, error: BaseException) -> FailedTile:

@@ -6,8 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from skytree.catalog.calibration import MATCH_BAND_COLUMNS, MATCH_COLUMNS
 from skytree.catalog.columns import FLUX, Column
 from skytree.catalog.cubes import CUBE_COLUMNS
+from skytree.catalog.objects import (
+    OBJECT_COLUMNS,
+    OBJECT_FLUX_COLUMNS,
+    OBJECT_ID,
+    VARIABILITY_COLUMNS,
+)
 from skytree.catalog.sources import band_columns, catalog_columns
 from skytree.catalog.tiles import TILE_BAND_COLUMNS, TILE_COLUMNS, TILE_CUBE_COLUMNS
 from skytree.config import Config
@@ -21,17 +28,27 @@ def survey_columns(config: Config) -> list[Column]:
     if config.cube:
         return list(CUBE_COLUMNS)
     apertures = config.photometry.apertures
-    return [*catalog_columns(apertures), *_in_bands(band_columns(apertures), config.bands)]
+    in_bands = _in_bands(band_columns(apertures), config.bands)
+    return [*catalog_columns(apertures), *in_bands, OBJECT_ID]
+
+
+def object_columns(config: Config) -> list[Column]:
+    """The columns of objects.fits."""
+    in_bands = _in_bands(OBJECT_FLUX_COLUMNS, config.bands)
+    return [*OBJECT_COLUMNS, *OBJECT_FLUX_COLUMNS, *in_bands, *VARIABILITY_COLUMNS]
 
 
 def tile_columns(config: Config) -> list[Column]:
-    cube = TILE_CUBE_COLUMNS if config.cube else ()
-    return [*TILE_COLUMNS, *cube, *_in_bands(TILE_BAND_COLUMNS, config.bands)]
+    if config.cube:
+        return [*TILE_COLUMNS, *TILE_CUBE_COLUMNS]
+    matches = *MATCH_COLUMNS, *_in_bands(MATCH_BAND_COLUMNS, config.bands)
+    return [*TILE_COLUMNS, *_in_bands(TILE_BAND_COLUMNS, config.bands), *matches]
 
 
 def require_room(config: Config) -> None:
     """Refuse, before any work, more bands and apertures than a FITS table can hold."""
-    if config.bands and (count := len(survey_columns(config))) > MAX_FITS_COLUMNS:
+    count = max(len(survey_columns(config)), len(tile_columns(config)))
+    if count > MAX_FITS_COLUMNS:
         raise SkytreeError(
             f"bands: the catalog would have {count} columns, and FITS allows {MAX_FITS_COLUMNS}; "
             "use fewer bands or photometry.apertures"

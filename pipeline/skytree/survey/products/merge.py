@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,37 +10,16 @@ from typing import Any
 import numpy as np
 
 from skytree.catalog.columns import Column
-from skytree.catalog.flags import Flag
 from skytree.config import Config
 from skytree.io.tables import catalog, csv_text
-from skytree.io.tables.rows import read_rows
 from skytree.io.tile import FailedTile
 from skytree.survey import folder
 from skytree.survey.cluster.pool import Pool
 from skytree.survey.job import Finished
+from skytree.survey.objects.link import Part
 from skytree.survey.products import layout
 from skytree.survey.products.forced_table import write_forced
-from skytree.survey.products.overlaps import find_duplicates
 from skytree.survey.tile.rows import typed
-
-COPY_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Part:
-    """One tile's share of the catalog."""
-
-    name: str
-    path: Path
-    duplicates: np.ndarray
-
-    def rows(self) -> dict[str, np.ndarray]:
-        rows = read_rows(self.path)
-        primary, flags = rows["is_primary"].copy(), rows["flags"].copy()
-        primary[self.duplicates] = False
-        flags[self.duplicates] |= int(Flag.DUPLICATE)
-        names = np.broadcast_to(self.name, len(flags))
-        return rows | {"is_primary": primary, "flags": flags, "tile": names}
 
 
 def catalog_names(config: Config) -> list[str]:
@@ -52,11 +29,15 @@ def catalog_names(config: Config) -> list[str]:
 
 
 def write_catalogs(
-    config: Config, outcomes: Sequence[Finished | FailedTile], pool: Pool, drafts: Path
+    config: Config,
+    outcomes: Sequence[Finished | FailedTile],
+    linked: Mapping[str, Part],
+    pool: Pool,
+    drafts: Path,
 ) -> dict[str, int]:
     """Write `catalog_names` into `drafts`, and count the rows, primaries, stars and galaxies."""
     tiles = [outcome for outcome in outcomes if isinstance(outcome, Finished)]
-    parts = _parts(config.output.directory, tiles)
+    parts = [linked[tile.name] for tile in tiles]
     declared = layout.survey_columns(config)
     names = [column.name for column in declared]
     texts = [
@@ -79,25 +60,11 @@ def write_catalogs(
     )
     if config.output.parquet:
         catalog.write_parquet(drafts / folder.CATALOG_PARQUET, columns, map(Part.rows, parts))
-    with (drafts / folder.CATALOG_CSV).open("wb") as whole:
-        whole.write(csv_text.header_line(names))
-        for text in texts:
-            path = pool.result(text)
-            with path.open("rb") as piece:
-                shutil.copyfileobj(piece, whole, COPY_BYTES)
-            path.unlink()
+    csv_text.join(drafts / folder.CATALOG_CSV, names, map(pool.result, texts))
     totals = {name: int(summary[name].sum()) for name in ("rows", "primary", "stars", "galaxies")}
     if config.photometry.positions:
         totals |= write_forced(config, tiles, summary, drafts)
     return totals
-
-
-def _parts(directory: Path, tiles: Sequence[Finished]) -> list[Part]:
-    def path_of(tile: Finished) -> Path:
-        return folder.tile_folder(directory, tile.name) / folder.TILE_ROWS
-
-    duplicates = find_duplicates(tiles, lambda tile: read_rows(path_of(tile)))
-    return [Part(t.name, path_of(t), rows) for t, rows in zip(tiles, duplicates, strict=True)]
 
 
 def _write_text(part: Part, names: Sequence[str], path: Path) -> Path:

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
+from skytree.core.sphere import directions_of
 from skytree.io.tables.positions import Positions
 from skytree.io.tile import Tile
 from skytree.survey.tile.images import carry_points
@@ -31,7 +32,7 @@ class PositionIndex:
         edges = (np.linspace(-0.5, side - 0.5, GRID_SIDE) for side in (width, height))
         grid_x, grid_y = np.meshgrid(*edges)
         if given.ra is not None and given.dec is not None and band.wcs:
-            rows = _near(self._on_the_sky, _directions(*band.wcs.to_icrs(grid_x, grid_y)))
+            rows = _near(self._on_the_sky, directions_of(*band.wcs.to_icrs(grid_x, grid_y)))
             if not len(rows):  # inverting a WCS takes milliseconds, even for no point
                 return rows, np.zeros(0), np.zeros(0)
             x, y = band.wcs.to_pixels(given.ra[rows], given.dec[rows])
@@ -47,16 +48,11 @@ class PositionIndex:
     @cached_property
     def _on_the_sky(self) -> KDTree:
         assert self.positions.ra is not None and self.positions.dec is not None
-        return KDTree(_directions(self.positions.ra, self.positions.dec), balanced_tree=False)
+        return KDTree(directions_of(self.positions.ra, self.positions.dec), balanced_tree=False)
 
     @cached_property
     def _in_pixels(self) -> KDTree:
         return KDTree(np.c_[self.positions.x, self.positions.y], balanced_tree=False)
-
-
-def _directions(ra: np.ndarray, dec: np.ndarray) -> np.ndarray:
-    ra, dec = np.radians(ra), np.radians(dec)
-    return np.stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)], axis=-1)
 
 
 def _near(tree: KDTree, grid: np.ndarray) -> np.ndarray:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from skytree import science
-from skytree.io.source import tile_notes
+from skytree.io.source import open_tile, tile_notes
+from skytree.survey.calibrate.offsets import between_bands
 from skytree.survey.job import Effort, Job
 from skytree.survey.tile import bands, forced, rows
 from skytree.survey.tile.bands import Columns
 from skytree.survey.tile.chunks import Chunk
+from skytree.survey.tile.revisit import Image
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ def remeasure_band(
         with effort.timing("bands"):
             columns = bands.band_rows(job, band, calibration, detected)
             summary = bands.band_summary(band, calibration)
+    if index:
+        with effort.timing("offsets"), open_tile(band, job.run_scratch) as source:
+            found, doubts = between_bands(Image(job, source, calibration), band, sources)
+        summary |= found
+        effort.notes.extend(f"band {band.band}: {doubt}" for doubt in doubts)
     if job.config.photometry.positions:
         with effort.timing("forced photometry"):
             forced_rows = forced.forced_rows(job, band, calibration, detected)

@@ -1,0 +1,49 @@
+"""The columns of an object on the sky, and of a point of its light curve."""
+
+from __future__ import annotations
+
+from skytree.catalog.columns import FLUX, ZEROPOINT, Column, flux_columns, named
+from skytree.catalog.sources import IDENTITY, MEASURED, SKY, forced_columns
+
+OBJECT_ID = Column(
+    "object_id", "", "The object on the sky: the `id` of its first detection; 0 for none", "i8"
+)
+
+OBJECT_COLUMNS = (
+    OBJECT_ID,
+    Column("source_id", "", "The `id` of its primary row in the catalog", "i8"),
+    Column("flags", "", "Those of that row", "i4"),
+    Column("n_epochs", "", "Tiles in which it was detected", "i4"),
+    *named(SKY, "ra dec raerr decerr"),
+    Column("p_star", "", "Probability that it is a star, from all its detections", "f4"),
+    *named(MEASURED, "class blendedness"),
+)
+
+OBJECT_FLUX_COLUMNS = (
+    *flux_columns("total", "Weighted mean of its detections' flux_total; flux_psf for a star"),
+    *flux_columns("psf", "Weighted mean of its detections' flux_psf"),
+    ZEROPOINT,
+)
+
+VARIABILITY_COLUMNS = (
+    Column("n_points", "", "Points in its light curve", "i4"),
+    Column("reduced_chi2", "", "Of the unflagged points about each band's weighted mean", "f4"),
+    Column("rms", "", "Their weighted scatter about that mean, as a share of it", "f4"),
+    Column(
+        "variability", "", "Significance in sigma of that chi-square, less its worst point", "f4"
+    ),
+)
+
+POINT_COLUMNS = (
+    OBJECT_ID,
+    *named(IDENTITY, "tile"),
+    *named(forced_columns(()), "band"),
+    Column("mjd_mid", "d", "Middle of the exposure, as a modified Julian date"),
+    Column("flux", FLUX, "Flux of a point at the object's place, relative to the steady stars"),
+    Column("fluxerr", FLUX, "Error of flux, with the scatter that steady sources like it show"),
+    Column("mag", "mag", "Magnitude of flux; null unless that is over 3 errors", "f4"),
+    Column("magerr", "mag", "Error of mag", "f4"),
+    *named(forced_columns(()), "flux_limit mag_limit flags x y"),
+    Column("source_id", "", "The `id` of its detection in this tile; 0 for none", "i8"),
+    Column("correction", "", "The factor that the steady stars put on flux", "f4"),
+)

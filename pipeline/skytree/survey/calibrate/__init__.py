@@ -1,0 +1,1 @@
+"""Fitting each image's WCS and zero point to reference stars, or to other images."""
