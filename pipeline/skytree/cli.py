@@ -24,7 +24,7 @@ STATUSES = (
     "Exit status: 0 done; 1 some tiles failed, and the catalog holds the rest; "
     "2 bad usage or config, or no tile succeeded."
 )
-DEMO_FOLDER = "skytree-demo"
+DEMO_FOLDER, EXPLORER = "skytree-demo", "explore.html"
 # Imports make many objects and no garbage, so Python's default of 700 wastes start-up time.
 OBJECTS_PER_COLLECTION = 100_000
 SHORTHANDS = {"out": "output.directory", "device": "compute.device", "workers": "compute.workers"}
@@ -102,6 +102,23 @@ def _inject_all(args: argparse.Namespace, config: Config, options: dict[str, Any
     return SOME_FAILED if table.meta["failed"] else DONE
 
 
+def _explore(args: argparse.Namespace) -> int:
+    from skytree.config.text import os_cause
+    from skytree.io.write.owned import OwnedFolder
+
+    run = skytree.open(args.directory)
+    page = run.explore(args.tile, x=args.x, y=args.y)
+    path = page.save(args.out) if args.out else run.directory / EXPLORER
+    if not args.out:
+        try:
+            with OwnedFolder(run.directory).writing(EXPLORER) as draft:
+                draft.write_text(page.html, encoding="utf-8")
+        except OSError as error:
+            raise SkytreeError(f"{path}: {os_cause(error)}; choose another --out") from error
+    print(f"Open this in a browser: {path}")
+    return DONE
+
+
 def _check(args: argparse.Namespace) -> int:
     from skytree.io.check import check
     from skytree.survey.register import remembered
@@ -160,6 +177,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_run_options(run, "output.directory, or else results")
     run.epilog = STATUSES
 
+    explore = command(_explore, "write a page on which to pan over a run and click on its sources")
+    _add_explore_options(explore)
+
     init = command(_init, "print a commented config for these images")
     init.add_argument("images", nargs="*", metavar="IMAGE")
     init.add_argument(
@@ -202,6 +222,15 @@ def _add_set(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="override a config key, such as compute.chunk_size=2048; may be repeated",
     )
+
+
+def _add_explore_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("directory", metavar="DIR", help="a finished run's folder")
+    add("--tile", metavar="NAME", help="default: the first tiles, as many as fit")
+    for axis in "xy":
+        add(f"--{axis}", type=int, nargs=2, metavar=("FROM", "TO"), help="a range of its pixels")
+    add("--out", metavar="FILE", help=f"default: DIR/{EXPLORER}")
 
 
 def _add_inject_options(parser: argparse.ArgumentParser) -> None:
