@@ -18,10 +18,12 @@ from skytree.core.errors import SkytreeError
 from skytree.survey import folder
 from skytree.survey.cluster.launcher import Launcher
 from skytree.survey.cluster.progress import Progress
+from skytree.survey.objects import files
 
 if TYPE_CHECKING:
     import numpy as np
     from astropy.table import Row, Table
+    from astropy.timeseries import TimeSeries
     from photutils.segmentation import SegmentationImage
 
     from maxtree_gpu.backend import Device
@@ -120,7 +122,7 @@ def inject(
     count: sources at each magnitude.
     r50: half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
     """
-    from skytree.survey.injection import recover
+    from skytree.survey.selection.one_tile import recover
 
     return recover(load_config(config, overrides), tile, magnitudes, count, r50, seed)
 
@@ -155,6 +157,15 @@ class Run:
         if "positions" not in self.record:
             raise SkytreeError(f"{self.directory}: was run without photometry.positions")
         return self._table(folder.FORCED_FITS, "CATALOG")
+
+    @cached_property
+    def objects(self) -> Table:
+        """A row for each object on the sky, from all its detections in every tile."""
+        return files.read_objects(self.directory, self.record)
+
+    def light_curve(self, object_id: int) -> TimeSeries:
+        """An object's flux in every exposure that covers it, at mid-exposure times."""
+        return files.read_light_curve(self.directory, self.record, object_id)
 
     @property
     def failed(self) -> dict[str, str]:
@@ -233,6 +244,7 @@ class Run:
                 self._counts_line(),
                 *self._forced_lines(),
                 f"Catalog: {self.directory / folder.CATALOG_FITS} (and .csv)",
+                *self._object_lines(),
                 *([f"Report: {report}"] if record["config"]["output"]["report"] else []),
             ]
         )
@@ -256,6 +268,13 @@ class Run:
             f"{record['primary']:,} sources: {record['stars']:,} stars and "
             f"{record['galaxies']:,} galaxies, in {record['rows']:,} rows."
         )
+
+    def _object_lines(self) -> list[str]:
+        record, place = self.record, self.directory / files.OBJECTS_FITS
+        lines = [f"Objects: {place} (and .csv)"] if "objects" in record else []
+        if "points" in record:
+            lines.append(f"Light curves: {self.directory / files.LIGHT_CURVES}")
+        return lines
 
     def _forced_lines(self) -> list[str]:
         if "positions" not in self.record:

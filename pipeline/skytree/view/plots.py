@@ -11,6 +11,7 @@ from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
 from skytree.view import charts, drawing
 from skytree.view.images import IMAGE, MODEL, RESIDUAL, Images
+from skytree.view.light_curves import draw_light_curve
 from skytree.view.results import Columns
 from skytree.view.windows import Range, slid_inside, window_of, window_on
 
@@ -150,6 +151,12 @@ class Plots:
         """The colour-colour plot of three bands, from one kind of flux."""
         chart = charts.colour_colour(self._rows(rows), blue, middle, red, flux)
         return drawing.draw_chart(chart, ax)
+
+    def light_curve(self, object_id: int, *, ax: Axes | None = None) -> Axes:
+        """An object's flux against time, with its limits where it is faint."""
+        if not hasattr(self._results, "light_curve"):
+            raise SkytreeError("light curves need a run of several exposures: see `skytree.run`")
+        return draw_light_curve(self._results.light_curve(object_id), ax)
 
     def tiles(self, column: str = "depth_mag", *, ax: Axes | None = None) -> Axes:
         """Any numeric column of `run.tiles`, such as seeing or depth_mag, tile by tile."""

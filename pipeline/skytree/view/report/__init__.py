@@ -64,6 +64,7 @@ def write_report(
             "The PSF": close_up.psfs(examples),
             "The catalog": _charts(_catalog_charts(rows, step, tiles, outliers), step),
             "Colours": _charts(_colour_charts(rows, bands), step),
+            "The most variable objects": _variables(record),
             "Tiles": _tiles(tiles),
             "What ran": _what_ran(record),
         }
@@ -152,6 +153,14 @@ def _charts(drawn: Iterable[charts.Chart], step: int) -> str:
     shown = "".join(figures.chart(chart) for chart in list(drawn) if chart.points)
     sampled = f'<p class="quiet">Drawn from one row in {step:,}.</p>' if step > 1 else ""
     return shown and f'<div class="figures">{shown}</div>{sampled}'
+
+
+def _variables(record: Record) -> str:
+    if not (listed := record.get("most_variable")):
+        return "" if listed is None else '<p class="quiet">None varies by over 3 sigma.</p>'
+    forms = {"object_id": "d", "ra": ".6f", "dec": "+.6f"}
+    lines = [[format(v, forms[k]) if k in forms else v for k, v in row.items()] for row in listed]
+    return _table(list(listed[0]), lines)
 
 
 def _tiles(tiles: Rows) -> str:
