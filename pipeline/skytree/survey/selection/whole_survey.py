@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from astropy.table import Table
@@ -28,9 +28,6 @@ from skytree.survey.selection.plan import Plan, checked_plan, depth_of
 from skytree.survey.selection.scores import Columns, as_table, joined, pooled, score
 from skytree.survey.session import Means, Session, open_session, require_some
 
-if TYPE_CHECKING:
-    from skytree.survey.cluster.pool import Client
-
 SELECTION_FITS, SELECTION_CSV, SKY_MAP = "selection.fits", "selection.csv", "selection_map.fits"
 USUAL_RADII = 0.0, 3.0
 
@@ -43,23 +40,21 @@ def measure_selection(
     radii: Sequence[float],
     seed: int,
     nside: int | None = None,
-    client: Client | None = None,
-    quiet: bool = False,
 ) -> Table:
     """Write the three files, and return the survey's scores by size and magnitude.
 
     Its `meta` has the `files`, the `failed` tiles with their causes, and `notes`.
     """
-    plan, progress = checked_plan(config, magnitudes, count, radii, seed), Progress(quiet)
+    plan, progress = checked_plan(config, magnitudes, count, radii, seed), Progress(quiet=False)
     nside = None if nside is None else integer(1, sky_map.FINEST_NSIDE).argument(nside, "nside")
     names = [SELECTION_CSV, SELECTION_FITS, SKY_MAP]
-    with Launcher(config.method, quiet) as launcher:
-        means = Means(client, launcher, config.compute.device, progress)
+    with Launcher(config.method, quiet=False) as launcher:
+        means = Means(None, launcher, config.compute.device, progress)
         with open_session(config, means, names, lambda job: None, Effort()) as session:
             failed = {t.name: t for t in session.tiles if isinstance(t, FailedTile)}
             failed |= _without_zeropoint(session.jobs)
             grid = sky_map.Grid.suiting([job.tile for job in session.jobs], nside)
-            depths = _on_each_tile(session, failed, _depth, "depths", (), Progress(True))
+            depths = _on_each_tile(session, failed, _depth, "depths", (), Progress(quiet=True))
             plan = plan.about(float(np.median([depth["mag"] for depth in depths.values()])))
             task = partial(_try_tile, plan=plan, grid=grid)
             inputs = plan, grid and grid.cell_nside

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from skytree.science.ensemble import fit_ensemble, variability
+
+EXPOSURES, SOURCES = 20, 150
+
+
+def simulate(seed, floor):
+    """Stars and galaxies through clouds and seeing. A third of the measurements are missing."""
+    rng = np.random.default_rng(seed)
+    source, exposure = np.nonzero(rng.random((SOURCES, EXPOSURES)) < 0.67)
+    level, slope = rng.normal(0, 0.3, EXPOSURES), rng.normal(0, 0.15, EXPOSURES)
+    extent = (rng.uniform(0.2, 0.8, SOURCES) * (rng.random(SOURCES) < 0.4))[source]
+    mean = 10 ** rng.uniform(3, 6, SOURCES)[source]
+    true = mean * np.exp(level[exposure] + slope[exposure] * extent)
+    error = np.sqrt(true + 1000)
+    flux = rng.normal(true, np.hypot(error, floor * true))
+    # The brightest tenth vary, in step.
+    flux *= 1 + 0.1 * np.sin(exposure) * (mean > 10**5.7)
+    ensemble = fit_ensemble(EXPOSURES, source, exposure, flux, error, extent, extent)
+    return ensemble, level, slope
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clouds_and_seeing_are_recovered_though_the_brightest_sources_vary(seed):
+    ensemble, level, slope = simulate(seed, floor=0)
+    assert np.std(ensemble.level - level) < 0.001 and np.std(ensemble.slope - slope) < 0.003
+    assert np.median(ensemble.level) == pytest.approx(0, abs=1e-12)
+    assert ensemble.floors[0] < 0.002
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scatter_beyond_the_errors_is_measured(seed):
+    assert simulate(seed, floor=0.01)[0].floors[0] == pytest.approx(0.01, rel=0.3)
+
+
+def test_an_exposure_that_shares_too_few_sources_is_left_as_it_is():
+    source, exposure = np.array([0, 1, 2, 0, 1, 2, 0, 7]), np.array([0, 0, 0, 1, 1, 1, 2, 2])
+    flux, nothing = np.array([10, 20, 30, 5, 10, 15, 1, 1.0]), np.zeros(8)
+    ensemble = fit_ensemble(3, source, exposure, flux, flux / 100, nothing, nothing)
+    assert ensemble.steady[2] == ensemble.level[2] == 0
+    assert ensemble.level[0] - ensemble.level[1] == pytest.approx(np.log(2), abs=0.01)
+
+
+def test_the_statistics_are_those_of_a_fit_to_each_band():
+    rng = np.random.default_rng(0)
+    band, error = np.arange(30) % 2, rng.uniform(1, 3, 30)
+    flux = rng.normal(100 + 500 * band, 1.5 * error)
+
+    def chi2(kept):
+        parts = [kept & (band == b) for b in (0, 1)]
+        means = [np.average(flux[part], weights=error[part] ** -2) for part in parts]
+        return (((flux - np.choose(band, means)) / error)[kept] ** 2).sum()
+
+    found = variability(1, np.zeros(30, int), band, flux, error)
+    assert found["reduced_chi2"][0] == pytest.approx(chi2(np.ones(30, bool)) / 28)
+    least = min(chi2(np.arange(30) != left_out) for left_out in range(30))
+    assert found["variability"][0] == pytest.approx(
+        stats.norm.isf(stats.chi2.sf(least, 27)), abs=0.05
+    )
+
+
+def test_one_bad_point_is_no_variability_and_too_few_points_give_none():
+    source = np.repeat([0, 1, 2, 3], [10, 10, 2, 1])
+    flux = np.random.default_rng(0).normal(100, 1, len(source))
+    flux[[3, 13, 14]] += 500, 10, 10
+    found = variability(5, source, 0 * source, flux, np.ones(len(source)))
+    assert found["reduced_chi2"][0] > 1000 and found["variability"][0] < 3 < found["variability"][1]
+    assert np.isnan(found["variability"][2:]).all() and np.isnan(found["reduced_chi2"][3:]).all()
+    assert np.isfinite(found["reduced_chi2"][2])
