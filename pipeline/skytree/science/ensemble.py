@@ -65,46 +65,35 @@ def fit_ensemble(
     source, exposure, extent, doubt = (v[again] for v in (source, exposure, extent, doubt))
     values, errors = np.log(flux[again]), (error / flux)[again]
     level, slope, level_error = np.zeros((3, exposures))
-    if not len(values):
+    fitted = np.bincount(exposure, minlength=exposures) >= FEWEST
+    if not fitted.any():
         return Ensemble(level, slope, level_error, np.zeros(exposures, int), (0.0, 0.0))
 
     def by_source(terms: np.ndarray) -> np.ndarray:
         return np.bincount(source, terms)[source]
 
-    def by_exposure(terms: np.ndarray) -> np.ndarray:
-        return np.bincount(exposure, terms, exposures)
-
     floors, trust = FIRST_FLOORS, np.ones(len(values))
     for iteration in range(ITERATIONS):
-        inverse = 1 / _variance(errors, doubt, floors)
-        weight = inverse * trust
+        weight = trust / _variance(errors, doubt, floors)
         rest = values - level[exposure] - slope[exposure] * extent
         gaps = values - by_source(weight * rest) / by_source(weight)
-        w, we, wee, wy, wey = map(
-            by_exposure,
-            (weight, weight * extent, weight * extent**2, weight * gaps, weight * extent * gaps),
-        )
-        steady, wee = by_exposure(trust > 0.5).astype(int), wee + SLOPE_PRIOR**-2
-        inverse_det = np.divide(
-            1, w * wee - we**2, out=0 * w, where=by_exposure(0 * gaps + 1) >= FEWEST
-        )
-        level, slope = (wee * wy - we * wey) * inverse_det, (w * wey - we * wy) * inverse_det
-        level_error = np.sqrt(wee * inverse_det)
-        if iteration < 3:  # clouds leave the first residuals far beyond any error
+        level, slope, level_error = _lines(exposure, extent, gaps, weight, fitted)
+        if iteration < ITERATIONS // 6:  # clouds leave the first residuals far beyond any error
             continue
-        residuals = gaps - level[exposure] - slope[exposure] * extent
         # Each mean and each level has taken up a part of its own terms' scatter.
-        freedom = (1 - weight / by_source(weight)) * (1 - weight / w[exposure])
-        squares = residuals**2 / np.maximum(freedom, 0.1)
-        floors = _floors(squares, errors, doubt)
+        freedom = (1 - weight / by_source(weight)) * (1 - weight * level_error[exposure] ** 2)
+        squares = (gaps - level[exposure] - slope[exposure] * extent) ** 2 / np.fmax(freedom, 0.1)
         pulls = squares / _variance(errors, doubt, floors)
         chi2 = by_source(pulls) / seen[source]
-        trust = 1 / (1 + (pulls / CLIP**2) ** 2) / (1 + (chi2 / UNSTEADY) ** 4)
+        unsteadiness = chi2 / (UNSTEADY * max(np.median(chi2), 1))
+        trust = 1 / (1 + (pulls / CLIP**2) ** 2) / (1 + unsteadiness**4)
+        if iteration >= ITERATIONS // 3:  # once the variables are known, or they would raise it
+            floors = _floors(*(v[unsteadiness < 1] for v in (squares, errors, doubt)))
 
-    fitted = inverse_det > 0
     for terms in (level, slope):
-        terms[fitted] -= np.median(terms[fitted]) if fitted.any() else 0
-    return Ensemble(level, slope, level_error, steady * fitted, floors)
+        terms[fitted] -= np.median(terms[fitted])
+    steady = np.bincount(exposure[unsteadiness < 1], minlength=exposures)
+    return Ensemble(level, slope, level_error, steady * (fitted & (steady >= FEWEST)), floors)
 
 
 def variability(
@@ -136,6 +125,19 @@ def variability(
             "variability": (np.cbrt(np.maximum(chi2 - worst, 0) / fewer) - 1 + spread)
             / np.sqrt(spread),
         }
+
+
+def _lines(
+    group: np.ndarray, x: np.ndarray, y: np.ndarray, weight: np.ndarray, fitted: np.ndarray
+) -> np.ndarray:
+    """Each group's level, slope and level's error, by weighted least squares; 0 unless `fitted`."""
+    w, wx, wxx, wy, wxy = (
+        np.bincount(group, weight * terms, len(fitted)) for terms in (x**0, x, x * x, y, x * y)
+    )
+    wxx += SLOPE_PRIOR**-2
+    inverse = np.divide(1, w * wxx - wx**2, out=0 * w, where=fitted)
+    level, slope = (wxx * wy - wx * wxy) * inverse, (w * wxy - wx * wy) * inverse
+    return np.array([level, slope, np.sqrt(wxx * inverse)])
 
 
 def _variance(errors: np.ndarray, doubt: np.ndarray, floors: tuple[float, float]) -> np.ndarray:

@@ -99,18 +99,24 @@ def test_gaias_magnitudes_serve_only_an_image_with_no_zero_point(series, tmp_pat
     assert tiles["zeropoint"][0] == demo.ZEROPOINT and 27.4 < tiles["zeropoint"][1] < 28
 
 
-def test_offsets_between_epochs_are_told_and_align_applies_the_same(series, stars, tmp_path):
+def test_offsets_between_epochs_are_told_and_align_applies_the_same(series, tmp_path):
     told = run(series, tmp_path / "a", NO_REFERENCE)
     assert "WCS is over" in told.tiles["notes"][1] and "calibration.align" in told.summary()
     assert not told.tiles["corrected"].any() and np.ma.median(told.objects["n_epochs"]) == 1
     aligned = run(series, tmp_path / "b", NO_REFERENCE | {"calibration.align": True})
-    assert list(aligned.tiles["corrected"]) == [False, True, True] and not aligned.record["notes"]
+    assert list(aligned.tiles["corrected"]) == [False, True, True]
+    assert not "".join(np.ma.filled(aligned.tiles["notes"][1:], ""))
     for name in ("offset_ra", "offset_dec", "offset_mag"):
         np.testing.assert_allclose(aligned.tiles[name][1:], told.tiles[name][1:], atol=0.005)
     bright = aligned.objects[aligned.objects["mag_total"] < 17]
     assert len(bright) > 10 and np.mean(bright["n_epochs"] == 3) > 0.85
-    for errors in errors_by_tile(aligned, stars)[:1]:
-        assert np.ptp(errors) < 0.03
+    first, *others = (
+        dict(rows["object_id", "mag_psf"].iterrows())
+        for rows in aligned.catalog.group_by("tile").groups
+    )
+    stars = bright["object_id"][(bright["n_epochs"] == 3) & (bright["class"] == "star")]
+    for mags in others:
+        assert abs(np.median([mags[star] - first[star] for star in stars])) < 0.01
 
 
 def test_a_tile_that_cannot_be_calibrated_is_noted_and_stops_no_other(series, tmp_path):

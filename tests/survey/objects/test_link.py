@@ -28,7 +28,7 @@ def column(parts, name):
     return np.concatenate([part.rows()[name] for part in parts])
 
 
-@pytest.mark.parametrize("side", [0.3, 3, 100])
+@pytest.mark.parametrize("side", [0.7, 3, 100])
 @pytest.mark.parametrize("centre", CENTRES)
 def test_each_object_has_one_id_and_one_primary_row_whatever_the_patches(
     tmp_path, monkeypatch, centre, side

@@ -39,7 +39,8 @@ def tiles(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def out(tiles, tmp_path_factory):
-    assert inject(tiles, out := tmp_path_factory.mktemp("out")) == 0
+    out = tmp_path_factory.mktemp("out")
+    assert inject(tiles, out) == 0
     return out
 
 

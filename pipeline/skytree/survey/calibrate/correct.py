@@ -67,7 +67,8 @@ class Fitted:
     def with_zeropoint(self, solution: Solution | None, system: str | None) -> Fitted:
         if solution is None or solution.zeropoint is None:
             return self
-        tile = replace(self.tile, zeropoint=solution.zeropoint, mag_system=system)
+        notes = tuple(note for note in self.tile.notes if "`zeropoint`" not in note)  # now settled
+        tile = replace(self.tile, zeropoint=solution.zeropoint, mag_system=system, notes=notes)
         columns = {name: value for name, value in solution.columns.items() if "mag" in name}
         return replace(self, tile=tile, columns=self.columns | columns)
 

@@ -16,6 +16,8 @@ from skytree.survey.calibrate.stars import Stars
 
 REACH_ARCSEC, REACH_WIDTHS = 75.0, 10  # how far a WCS may be off; the greater holds
 FEWEST_FOR_A_ZEROPOINT = 3
+# A large correction meets the distortion elsewhere, so it is fitted again until it is this small.
+MOST_PASSES, SETTLED = 4, 0.1  # PSF widths
 # In PSF widths. A PSF flux that is taken this far from its star is 3% too low.
 LARGE_OFFSET = 0.15
 LARGE_SCATTER = 0.3
@@ -90,15 +92,18 @@ def solve(tile: Tile, stars: Stars, standards: Standards, *, may_turn: bool) -> 
     guess = astrometry.find_pattern(places, wanted[known], reach, stars.fwhm, may_turn=may_turn)
     if guess is None:
         return None
-    # The first pairs allow for the coarseness of the vote, and the last are those of the new WCS.
-    wcs, radii = tile.wcs, (max(stars.fwhm, reach / astrometry.MOST_CELLS), stars.fwhm)
-    for radius in radii:
-        match = astrometry.refine(places, stars.error, placed(wcs, known), guess, radius)
-        if match is None:
+    # The first pairs allow for the coarseness of the vote.
+    wcs, after, radius = tile.wcs, wanted[known], max(stars.fwhm, reach / astrometry.MOST_CELLS)
+    for _ in range(MOST_PASSES):
+        if (match := astrometry.refine(places, stars.error, after, guess, radius)) is None:
             return None
         shift = np.array([match.affine.shift.real, match.affine.shift.imag])
-        wcs, guess = corrected(wcs, centre, shift, match.affine.matrix), astrometry.Affine()
+        wcs = corrected(wcs, centre, shift, match.affine.matrix)
         mine, theirs = match.stars, known[match.references]
+        if abs(match.affine(places[mine]) - places[mine]).max() < SETTLED * stars.fwhm:
+            break
+        after, guess, radius = placed(wcs, known), astrometry.Affine(), stars.fwhm
+        known, after = known[np.isfinite(after)], after[np.isfinite(after)]
 
     after = placed(wcs, theirs)
     scatter = astrometry.scatter_of(after - places[mine])
