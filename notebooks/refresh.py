@@ -1,7 +1,11 @@
-"""Run the notebooks and store their outputs, with small pictures: python notebooks/refresh.py"""
+"""Run the notebooks and store their outputs, with small pictures.
+
+python notebooks/refresh.py [NOTEBOOK...]
+"""
 
 import base64
 import io
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,9 +19,14 @@ LARGEST_PNG = 45_000  # bytes; a larger picture is mostly sky noise, which JPEG 
 JPEG_QUALITY = 75
 
 
-def execute(path: Path, folder: Path) -> nbformat.NotebookNode:
-    """The notebook, run afresh in this folder. Raises if a cell does."""
+def execute(path: Path, folder: Path, **choices: object) -> nbformat.NotebookNode:
+    """The notebook, run afresh in this folder. Raises if a cell does.
+
+    choices: other values for the names that its first code cell sets, such as `PATH`.
+    """
     notebook = nbformat.read(path, as_version=4)
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    first.source += "".join(f"\n{name} = {value!r}" for name, value in choices.items())
     resources = {"metadata": {"path": str(folder)}}
     return NotebookClient(notebook, resources=resources, record_timing=False).execute()
 
@@ -34,7 +43,7 @@ def shrink(data: dict[str, str]) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for path in NOTEBOOKS:
+        for path in map(Path, sys.argv[1:] or NOTEBOOKS):
             notebook = execute(path, Path(folder))
             notebook.metadata.language_info = {"name": "python"}
             for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
@@ -43,6 +52,8 @@ def main() -> None:
                 for output in cell.outputs:
                     if "image/png" in output.get("data", ()):
                         shrink(output.data)
+                    if "<iframe" in output.get("data", {}).get("text/html", ""):
+                        output.data = {"text/plain": "Run this cell to see the explorer."}
             nbformat.write(notebook, path)
             print(f"{path.name}: {path.stat().st_size // 1000} kB")
 

@@ -20,10 +20,11 @@ import skytree
 from emulator import fake_cupy
 from sky_samples import FWHM, add_stars, moffat, noise
 from skytree import demo, demo_bands
+from skytree.survey.job import IDS_PER_TILE
 
 REAL = Path(__file__).parents[2] / "shared/real"
 needs_real_images = pytest.mark.skipif(not REAL.exists(), reason="needs ../shared/real")
-OF_THE_SURVEY = {"id", "parent_id", "object_id", "tile"}
+IDS = {"id", "parent_id", "object_id"}
 SHAPE = (160, 200)
 
 
@@ -40,9 +41,11 @@ def run(folder, settings, **arrays):
     return skytree.run({"tiles": [tile]}, settings, out=folder / "out", quiet=True)
 
 
-def assert_same_rows(ours, expected, but=()):
+def assert_same_rows(ours, expected):
     assert ours.colnames == expected.colnames and len(ours) > 10
-    for name in {*ours.colnames} - OF_THE_SURVEY - {*but}:
+    for name in IDS:
+        np.testing.assert_array_equal(ours[name], expected[name] % IDS_PER_TILE, name)
+    for name in {*ours.colnames} - IDS - {"tile"}:
         mine, theirs = (np.ma.getdata(table[name]) for table in (ours, expected))
         np.testing.assert_array_equal(mine, theirs, name)
         assert np.array_equal(*(np.ma.getmaskarray(table[name]) for table in (ours, expected)))

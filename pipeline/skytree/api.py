@@ -116,11 +116,16 @@ def inject(
 ) -> Table:
     """Add sources to a tile, in memory, and return completeness and flux bias against magnitude.
 
-    config, overrides: as for `skytree.run`. Nothing is written, and no earlier run is needed.
-    tile: a tile's name; by default the first.
-    magnitudes: one or several; by default, half-magnitude steps across the tile's depth.
-    count: sources at each magnitude.
-    r50: half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
+    Nothing is written, and no earlier run is needed.
+
+    Args:
+        config: As for `skytree.run`.
+        overrides: The same.
+        tile: A tile's name; by default the first.
+        magnitudes: One or several; by default, half-magnitude steps across the tile's depth.
+        count: Sources at each magnitude.
+        r50: Half-light radius in pixels, before the PSF, of round exponential discs; 0 for stars.
+        seed: Of the places and the photon noise.
     """
     from skytree.survey.selection.one_tile import recover
 

@@ -22,6 +22,7 @@ from skytree.core.pixels import Window
 from skytree.io.memory.planes import module_of
 from skytree.io.memory.tables import table_of
 from skytree.io.memory.tile import NAME, tile_of
+from skytree.survey.products.layout import survey_columns
 from skytree.survey.tile.memory import HeldTile, extract_held
 from skytree.survey.tile.rows import typed
 from skytree.tile_model import TileModel
@@ -244,8 +245,7 @@ class _HeldTables:
 
     @cached_property
     def catalog(self) -> Table:
-        columns = catalog_columns(self._held.job.config.photometry.apertures)
-        return table_of(columns, self._held.rows, self._unit)
+        return table_of(survey_columns(self._held.job.config), self._held.rows, self._unit)
 
     @cached_property
     def tiles(self) -> Table:

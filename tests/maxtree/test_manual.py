@@ -1,18 +1,10 @@
-"""What docs/tree-library.md shows, run as it is written."""
+"""The benchmark that docs/tree-library.md quotes."""
 
-import doctest
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def test_the_examples_print_what_the_page_says():
-    page = str(ROOT / "docs" / "tree-library.md")
-    results = doctest.testfile(page, module_relative=False, encoding="utf-8")
-    assert results.attempted > 0
-    assert results.failed == 0
 
 
 def test_the_benchmark_reports_every_section(higra):

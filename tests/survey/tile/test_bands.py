@@ -117,7 +117,9 @@ def test_more_columns_than_fits_holds_are_refused_at_once(tmp_path):
 
 @pytest.mark.skipif(not (ROOT.parent / "shared/real").exists(), reason="needs ../shared/real")
 def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path, method):
-    rows = run(ROOT / "configs/stripe82_gri.yaml", tmp_path, {"method": method}).catalog
+    (tmp_path / "data").symlink_to(ROOT.parent / "shared/real/sdss_stripe82")
+    config = shutil.copy(ROOT / "configs/stripe82_gri.yaml", tmp_path)
+    rows = run(config, tmp_path / "out", {"method": method}).catalog
     stars = rows[rows["is_primary"] & (rows["class"] == "star") & (rows["mag_total"] < 20)]
     g_r, r_i = colour(stars, "g", "r"), colour(stars, "r", "i")
     # The principal colour w of Ivezić et al. (2004) is zero along the blue part of the locus.

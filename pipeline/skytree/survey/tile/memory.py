@@ -37,7 +37,8 @@ class HeldTile:
     @cached_property
     def rows(self) -> Columns:
         columns = rows.catalog_rows(self.job, self.detection.sources)
-        return columns | {"tile": np.full(len(columns["id"]), self.job.tile.name)}
+        columns["tile"] = np.full(len(columns["id"]), self.job.tile.name)
+        return columns | {"object_id": _object_ids(columns)}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -92,6 +93,14 @@ def extract_held(tile: Tile, config: Config, device: Device) -> HeldTile:
         device = worthwhile(device, tile.pixels.data.size, workers=1)
     # With no check image but the segmentation, no stage touches either folder.
     return on_a_working_device(_extract, Job(tile, config, device, 0, Path(), Path()))
+
+
+def _object_ids(rows: Columns) -> np.ndarray:
+    """A primary row is its own object, and a part is its parent's. Ids here count from 1."""
+    leads_to = np.append(0, np.where(rows["is_primary"], rows["id"], rows["parent_id"]))
+    for _ in range(len(leads_to).bit_length()):  # each pass halves the depth of a family
+        leads_to = leads_to[leads_to]
+    return leads_to[1:]
 
 
 def _extract(job: Job) -> HeldTile:

@@ -28,7 +28,7 @@ FAINTEST_PSF = 1e-4  # of its peak
 
 def chart(drawn: Chart) -> str:
     def draw(ax: Axes) -> None:
-        drawing.draw_chart(drawn, ax, titled=False)
+        drawing.draw_chart(drawn, ax, titled=False).minorticks_off()  # each tick is slow to make
 
     return _figure(drawn.title, draw, f"{drawn.y_label} against {drawn.x_label}", CHART_AXES)
 
