@@ -1,6 +1,7 @@
 """`skytree.extract` gives a run's rows, from whatever holds the pixels."""
 
 import gc
+import pickle
 import shutil
 import sys
 import weakref
@@ -114,13 +115,16 @@ def test_every_container_gives_the_rows_of_its_arrays(hdu, sigma, bad):
     expected = extract(pixels, error=sigma, mask=bad, wcs=wcs).catalog
     truth = wcs.pixel_to_world_values(expected["x"], expected["y"])
     np.testing.assert_allclose([expected["ra"], expected["dec"]], truth, atol=1e-9, rtol=0)
-    uncertainty = nddata.StdDevUncertainty(sigma)
+    uncertainty, wider = nddata.StdDevUncertainty(sigma), wcs.deepcopy()
+    wider.wcs.crpix += 3
     for data, options in [
         (np.ma.array(pixels, mask=bad), {"error": sigma, "wcs": hdu.header}),
         (pixels, {"error": np.ma.array(sigma, mask=bad), "wcs": wcs}),
         (pixels * u.adu, {"error": sigma * u.adu, "mask": bad, "wcs": wcs}),
         (nddata.CCDData(pixels, uncertainty, bad, wcs, unit="adu"), {}),
         (nddata.NDData(pixels, uncertainty, wcs=wcs), {"mask": bad}),
+        (pixels[None, None], {"error": uncertainty, "mask": bad, "wcs": dict(hdu.header)}),
+        (nddata.NDDataRef(np.pad(pixels, 3), wcs=wider)[3:-3, 3:-3], {"error": sigma, "mask": bad}),
         (nddata.Cutout2D(pixels, (99.5, 79.5), SHAPE, wcs), {"error": sigma, "mask": bad}),
     ]:
         assert_same_rows(extract(data, **options).catalog, expected)
@@ -254,6 +258,13 @@ def test_it_writes_nothing_starts_nothing_and_leaves_its_arguments_alone(hdu, ba
     assert np.array_equal(result.cutout(found.catalog[0], 1), found.cutout(found.catalog[0], 1))
 
 
+def test_a_result_can_come_back_from_another_process(hdu):
+    found = extract(hdu, settings={"photometry.apertures": [1, 2] * u.arcsec})
+    copy = pickle.loads(pickle.dumps(found))
+    assert_same_rows(copy.catalog, found.catalog)
+    assert np.array_equal(copy.noise, found.noise) and "flux_aper2" in copy.catalog.colnames
+
+
 def test_a_dropped_result_frees_its_pixels_without_the_collector(hdu):
     gc.disable()
     try:
@@ -305,7 +316,7 @@ def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad):
         (..., {"psf": np.ones(5)}, "^psf: must be a width"),
         (..., {"psf": -np.ones((5, 5))}, "^psf: .*positive"),
         (..., {"psf": 1 * u.arcsec}, "has no WCS"),
-        (..., {"gain": -1}, "^gain: "),
+        (..., {"gain": -1}, "^gain: must"),
         (..., {"zeropoint": "AB"}, "^zeropoint: "),
         (..., {"method": "fast"}, "^method: .*model, tree"),
         (..., {"device": "tpu"}, "^device: "),

@@ -22,6 +22,7 @@ from skytree.core.pixels import Window
 from skytree.io.memory.planes import module_of
 from skytree.io.memory.tables import table_of
 from skytree.io.memory.tile import NAME, tile_of
+from skytree.io.tile import Tile
 from skytree.survey.products.layout import survey_columns
 from skytree.survey.tile.memory import HeldTile, extract_held
 from skytree.survey.tile.rows import typed
@@ -102,7 +103,7 @@ def extract(
     except SkytreeError as fault:
         raise SkytreeError(_reworded(str(fault))) from None
     _warn(held.doubts)
-    return Extracted(held, data.unit if isinstance(data, Quantity) else None)
+    return Extracted(held, data)
 
 
 class Extracted:
@@ -112,9 +113,10 @@ class Extracted:
     Quantities if it was one.
     """
 
-    def __init__(self, held: HeldTile, unit: Any) -> None:
-        self._held, self._tile, self._unit = held, held.job.tile, unit
-        self._images = _HeldImages(held)
+    def __init__(self, held: HeldTile, data: Any) -> None:
+        self._held, self._tile = held, held.job.tile
+        self._unit = data.unit if isinstance(data, Quantity) else None
+        self._images = _HeldImages(held, _unit_of(data, self._tile))
 
     def __repr__(self) -> str:
         summary = self._held.summary
@@ -226,7 +228,7 @@ class Extracted:
         _warn(notes)
         apertures = config.photometry.apertures
         places = [c for c in catalog_columns(()) if c.name in ("id", "x", "y")]
-        return table_of([*places, *band_columns(apertures)], rows, other.unit)
+        return table_of([*places, *band_columns(apertures)], rows, _unit_of(data, other))
 
     def _whole(self, kind: str) -> Array:
         name = self._tile.name
@@ -240,8 +242,8 @@ class Extracted:
 
 
 class _HeldTables:
-    def __init__(self, held: HeldTile) -> None:
-        self._held, self._unit = held, held.job.tile.unit
+    def __init__(self, held: HeldTile, unit: Any) -> None:
+        self._held, self._unit = held, unit
 
     @cached_property
     def catalog(self) -> Table:
@@ -255,8 +257,8 @@ class _HeldTables:
 
 
 class _HeldImages(Images):
-    def __init__(self, held: HeldTile) -> None:
-        super().__init__(_HeldTables(held), held.job.config.method)
+    def __init__(self, held: HeldTile, unit: Any) -> None:
+        super().__init__(_HeldTables(held, unit), held.job.config.method)
         self._held = held
 
     def pixels(self, tile: str, window: Window) -> np.ndarray:
@@ -273,6 +275,10 @@ class _HeldImages(Images):
 
     def model_of(self, tile: str) -> TileModel:
         return TileModel.of(self._held.detection.calibration)
+
+
+def _unit_of(data: Any, tile: Tile) -> Any:
+    return getattr(data, "unit", None) or tile.unit
 
 
 def _config(
@@ -302,12 +308,14 @@ def _dotted(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, Mapping):
             yield from _dotted(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}", value
+            is_list = isinstance(value, Quantity) and value.ndim
+            yield f"{prefix}{key}", list(value) if is_list else value
 
 
 def _reworded(message: str) -> str:
     for key, argument in ARGUMENTS.items():
         message = re.sub(f"`?{re.escape(key)}\\b`?(?!:)", f"`{argument}`", message)
+        message = message.replace(f"{key}: `{argument}`", f"{argument}:")
         message = message.replace(f"{key}:", f"{argument}:")
     return message
 

@@ -41,6 +41,8 @@ def window_of(shape: tuple[int, int], x: Range, y: Range, widest: int) -> Window
             low, high = map(int, given)
         except (TypeError, ValueError, OverflowError):
             raise SkytreeError(f"{name}: must be a range of pixels, such as (0, 512)") from None
+        if low >= high:
+            raise SkytreeError(f"{name}: the range must rise, and {low} to {high} does not")
         ends += low, high
     return Window(*ends)
 

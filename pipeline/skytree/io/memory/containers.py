@@ -56,17 +56,23 @@ def unpack(given: Any, name: str) -> Contents:
     masks = (getattr(holder, "mask", None) for holder in ([given, inner][: 1 + is_container]))
     blanks = tuple(mask for mask in masks if mask is not None and mask is not np.ma.nomask)
     wcs, uncertainty = (getattr(given, part, None) for part in ("wcs", "uncertainty"))
-    return Contents(name, array, blanks, header, wcs, uncertainty)
+    return Contents(name, array, blanks, header, _fits_wcs(wcs), uncertainty)
 
 
-def uncertainty_of(image: Contents) -> tuple[Contents, str]:
-    """An NDData's uncertainty, and the `weight_type` that it has."""
-    kind = getattr(image.uncertainty, "uncertainty_type", None)
-    if kind not in UNCERTAINTIES:
-        raise SkytreeError(
-            f"{image.name}: its uncertainty is of unknown type; give it as `error` or `weight`"
-        )
-    return unpack(image.uncertainty.array, f"{image.name}.uncertainty"), UNCERTAINTIES[kind]
+def unpack_noise(given: Any, name: str, weight_type: str) -> tuple[Contents, str]:
+    """With its `weight_type`, which one of astropy's uncertainties knows for itself."""
+    if not hasattr(given, "uncertainty_type"):
+        return unpack(given, name), weight_type
+    if given.uncertainty_type not in UNCERTAINTIES:
+        raise SkytreeError(f"{name}: is of unknown type; give its array as `error` or `weight`")
+    return unpack(given.array, name), UNCERTAINTIES[given.uncertainty_type]
+
+
+def _fits_wcs(wcs: Any) -> Any:
+    """Slicing an NDData wraps its WCS, though a FITS one can slice itself."""
+    sliced: Any = getattr(wcs, "low_level_wcs", None)
+    whole: Any = getattr(sliced, "_wcs", None)
+    return whole[tuple(sliced._slices_array)] if hasattr(whole, "to_header") else wcs
 
 
 def cards_of(meta: Any) -> Header:
@@ -92,4 +98,4 @@ def _numbers(values: Any, name: str) -> Array:
     if array.dtype.kind not in "buif":
         what = f"this {type(values).__name__}" if array.dtype.kind == "O" else array.dtype
         raise SkytreeError(f"{name}: must be an array of real numbers, not {what}")
-    return array
+    return array.squeeze() if sum(side > 1 for side in array.shape) == 2 else array

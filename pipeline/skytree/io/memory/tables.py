@@ -12,7 +12,9 @@ from skytree.catalog.columns import FLUX, Column, Rows
 from skytree.io.fits.units import fits_unit
 
 
-def table_of(columns: Iterable[Column], rows: Rows, flux_unit: str | None) -> table.Table:
+def table_of(
+    columns: Iterable[Column], rows: Rows, flux_unit: units.UnitBase | str | None
+) -> table.Table:
     """With units and descriptions, and with nulls masked."""
     made = []
     for column in columns:
@@ -27,11 +29,8 @@ def table_of(columns: Iterable[Column], rows: Rows, flux_unit: str | None) -> ta
 
 
 @functools.lru_cache(maxsize=64)
-def _unit(text: str | None) -> units.UnitBase | None:
-    """In astropy's spelling if it has one, so that a Quantity's unit comes back as it was."""
-    if not text:
-        return None
-    unit = units.Unit(text, parse_strict="silent")
-    if isinstance(unit, units.UnrecognizedUnit):
-        return units.Unit(spelt) if (spelt := fits_unit(text)) else None
-    return unit
+def _unit(given: units.UnitBase | str | None) -> units.UnitBase | None:
+    """Text, as from BUNIT, gives the unit that it would in a FITS file."""
+    if not isinstance(given, str):
+        return given
+    return units.Unit(spelt) if (spelt := fits_unit(given)) else None

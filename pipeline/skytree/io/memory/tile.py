@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from skytree.core.pixels import Window
 from skytree.io.archives.masks import mask_rule
 from skytree.io.describe import NO_CARDS, ImageFile, Request
 from skytree.io.fits.header import Header
-from skytree.io.memory.containers import Contents, cards_of, uncertainty_of, unpack
+from skytree.io.memory.containers import Contents, cards_of, unpack, unpack_noise
 from skytree.io.memory.planes import ArrayReader, module_of
 from skytree.io.psf import MAX_PSF_SIDE, MIN_PSF_SIDE, normalised_psf
 from skytree.io.source import MOSTLY_MASKED, TileSource
@@ -68,10 +69,12 @@ def _noise_map(image: Contents, error: Any, weight: Any) -> tuple[Contents, str]
     if error is not None and weight is not None:
         raise SkytreeError("error, weight: give one or the other, not both")
     if error is not None:
-        return unpack(error, "error"), "rms"
+        return unpack_noise(error, "error", "rms")
     if weight is not None:
-        return unpack(weight, "weight"), "weight"
-    return None if image.uncertainty is None else uncertainty_of(image)
+        return unpack_noise(weight, "weight", "weight")
+    if image.uncertainty is not None:
+        return unpack_noise(image.uncertainty, "data.uncertainty", "rms")
+    return None
 
 
 def _with_mask(tile: Tile, flags: ArrayReader, bad: Any, saturated: Any) -> Tile:
@@ -89,15 +92,15 @@ def _with_mask(tile: Tile, flags: ArrayReader, bad: Any, saturated: Any) -> Tile
 
 def _with_wcs(header: Header, wcs: Any) -> Header:
     """The header with this WCS in place of its own."""
-    if not (isinstance(wcs, fits.Header) or hasattr(wcs, "to_header")):
-        cure = "; a gwcs gives one by `to_fits_sip()`" if hasattr(wcs, "to_fits_sip") else ""
-        raise SkytreeError(
-            f"wcs: must be an astropy WCS or a FITS header, not this {type(wcs).__name__}{cure}"
-        )
-    if isinstance(wcs, fits.Header):
+    if isinstance(wcs, fits.Header | Mapping):
         given = cards_of(wcs)
-    else:
+    elif hasattr(wcs, "to_header"):
         given = cards_of((wcs.celestial if wcs.naxis > 2 else wcs).to_header(relax=True))
+    else:
+        raise SkytreeError(
+            f"wcs: must be an astropy WCS or a FITS header, not this {type(wcs).__name__}; "
+            "give `wcs={}` for none, or for a gwcs the header of its `to_fits_sip()`"
+        )
     stale = {key for key in header if _is_wcs_card(key)}
     given = given.without({key for key in given if not _is_wcs_card(key)})
     return given.over(header.without(stale))

@@ -40,6 +40,10 @@ class Chunk:
     image_types: dict[str, np.dtype]
     check_image: Callable[[str], np.ndarray] | None = None
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without `check_image`, which holds closures and a device's arrays."""
+        return self.__dict__ | {"check_image": None}
+
 
 def name_of(core: Window) -> str:
     return f"{core.y0}-{core.y1}-{core.x0}-{core.x1}"

@@ -55,7 +55,9 @@ class HeldTile:
         }
 
     def check_image(self, name: str) -> np.ndarray:
-        _, pieces, sources = self.detection
+        calibration, pieces, sources = self.detection
+        if name != chunks.SEGMENTATION and not pieces[0].check_image:  # as after pickling
+            _, pieces, sources = process.detect(self.job, [calibration], Effort())
         return chunks.check_image(pieces, sources["key"], name, self.job.tile.shape)
 
     def measure(self, other: Tile, config: Config) -> tuple[Columns, tuple[str, ...]]:

@@ -29,6 +29,7 @@ MOST_PIXELS, MOST_TILES = 2 * 2048**2, 36  # of several tiles
 MOST_ROWS = 100_000
 GAP = 0.06  # between tiles, in the largest one's sides
 GREY_LEVELS, HUES = 96, 233  # 0 is blank, or the sky; more greys would only record the noise
+LEAST_R50 = 0.2  # pixels; a smaller one is noise, and would stretch the axis
 PRECISE = ("x", "y", "ra", "dec", "mjd")
 SEGMENTS = "segmentation"
 
@@ -143,8 +144,8 @@ def _hues(labels: np.ndarray) -> np.ndarray:
 def _plots(rows: Rows) -> Iterator[dict[str, Any]]:
     """Each with its axes' labels and values."""
     magnitude = charts.magnitudes(rows)
-    with np.errstate(all="ignore"):
-        axes = {"Size against magnitude": (magnitude, (np.log10(rows["r50"]), "log r50 (pixels)"))}
+    size = np.log10(np.maximum(rows["r50"], LEAST_R50)), "log r50 (pixels)"
+    axes = {"Size against magnitude": (magnitude, size)}
     axes["p_star against magnitude"] = magnitude, (rows["p_star"], "p_star")
     if "chi2" in rows and (rows["chi2"] > 0).any():
         chi2 = np.where(rows["chi2"] > 0, rows["chi2"], np.nan)

@@ -1,15 +1,31 @@
 // Fills the explorer's Bokeh plots, and ties them to each other and to the table of one row.
 // Text from the run enters the page only through `textContent`, so it never becomes markup.
 
-// Past `most` marks in view, one is drawn for each `cell` of the screen. A lone point always shows.
-const OUTLINES = { most: 2500, cell: 14 };
-const DOTS = { most: 5000, cell: 4 };
+// Past `most` marks in view, one is drawn for each `cell` of the screen, so that a lone point always
+// shows, and an `even` sample of the rest, so that a dense locus still looks dense.
+const OUTLINES = { most: 2500, cell: 14, even: 0 };
+const DOTS = { most: 6000, cell: 6, even: 5000 };
 const CLICK_REACH = 10; // screen pixels
-const CLOSE_UP = 160; // image pixels across, once a click in the plot has moved the image
+const CLOSE_UP = 160; // image pixels across, at least, once a click in the plot has moved the image
+const SQUARE_ENOUGH = 0.002;
 const MOST_BRANCHES = 9;
 const BRANCH_GAP = 3; // pixels of diameter
-const LEADING_COLUMNS = ["class", "mag_total", "magerr_total", "flux_total", "snr", "r50", "x", "y"];
-const ARRAYS = { uint8: Uint8Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
+const LEADING_COLUMNS = [
+  "class",
+  "mag_total",
+  "magerr_total",
+  "flux_total",
+  "snr",
+  "r50",
+  "x",
+  "y",
+];
+const ARRAYS = {
+  uint8: Uint8Array,
+  int32: Int32Array,
+  float32: Float32Array,
+  float64: Float64Array,
+};
 
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
@@ -84,7 +100,7 @@ class View {
   }
 
   // The rows that are in view, and those of them to draw: of a crowded cell, the first.
-  thinned(rows, { most, cell }) {
+  thinned(rows, { most, cell, even }) {
     const { x, y, perX, perY } = this.frame;
     const [x0, x1, y0, y1] = [x.start, x.end, y.start, y.end];
     const { x: xs, y: ys } = this.points;
@@ -92,10 +108,11 @@ class View {
     if (inView.length <= most) return { inView, drawn: inView };
     const across = Math.ceil(((x1 - x0) * perX) / cell) + 1;
     const taken = new Set();
-    const drawn = inView.filter((i) => {
+    const step = Math.ceil(inView.length / even);
+    const drawn = inView.filter((i, place) => {
       const row = Math.floor(((ys[i] - y0) * perY) / cell);
       const key = row * across + Math.floor(((xs[i] - x0) * perX) / cell);
-      return !taken.has(key) && taken.add(key);
+      return (!taken.has(key) && taken.add(key)) || place % step === 0;
     });
     return { inView, drawn };
   }
@@ -129,7 +146,7 @@ function sayHowMany(id, { inView, drawn }, hint) {
       : `${count(inView.length)} rows in view. ${hint}`;
 }
 
-const valueOf = (column, row) => (column.words ?? column.values)[column.words ? column.values[row] : row];
+const valueOf = ({ words, values }, row) => (words ? words[values[row]] : values[row]);
 const cell = (name, row) => valueOf(columns[name], row);
 const colourOf = (row) => content.colours[valueOf(content.kinds, row)];
 
@@ -153,7 +170,9 @@ function drawLayers() {
 
 function drawSky() {
   const { x, y, perX, perY } = sky.frame;
-  if (Math.abs(perX / perY - 1) > 0.002) centreSky((x.start + x.end) / 2, (y.start + y.end) / 2, Math.min(perX, perY));
+  if (Math.abs(perX / perY - 1) > SQUARE_ENOUGH) {
+    centreSky((x.start + x.end) / 2, (y.start + y.end) / 2, Math.min(perX, perY));
+  }
   const found = sky.thinned(allRows, OUTLINES);
   const rows = byId("show-outlines").checked ? found.drawn : [];
   const { a, b, angle } = content.outlines;
@@ -170,7 +189,9 @@ function drawSky() {
 
 // With square pixels, each `scale` screen pixels wide.
 function centreSky(x, y, scale) {
-  const [dx, dy] = [sky.view.frame.bbox.width, sky.view.frame.bbox.height].map((side) => side / scale / 2);
+  const [dx, dy] = [sky.view.frame.bbox.width, sky.view.frame.bbox.height].map(
+    (side) => side / scale / 2,
+  );
   sky.show(x - dx, x + dx, y - dy, y + dy);
 }
 
@@ -180,13 +201,14 @@ function choosePlot() {
   const chosen = (plot.points = content.plots[byId("plots").selectedIndex]);
   plot.model.below[0].axis_label = chosen.xLabel;
   plot.model.left[0].axis_label = chosen.yLabel;
-  plot.showAtFirst(...span(chosen.x), ...span(chosen.y));
+  const known = plot.places(allRows.filter((i) => Number.isFinite(chosen.x[i] + chosen.y[i])));
+  plot.showAtFirst(...span(known.x), ...span(known.y));
   drawPlot();
 }
 
 function span(values) {
-  const known = values.filter(Number.isFinite).sort();
-  const [low, high] = known.length ? [known[0], known.at(-1)] : [0, 1];
+  const sorted = Float64Array.from(values).sort();
+  const [low, high] = sorted.length ? [sorted[0], sorted.at(-1)] : [0, 1];
   const margin = 0.04 * (high - low || 1);
   return [low - margin, high + margin];
 }
@@ -200,11 +222,13 @@ function drawPlot() {
 
 // Whether a point is in a box or a lasso, the latter by the even-odd rule.
 function holds(shape, x, y) {
-  if (shape.type === "rect") return x >= shape.x0 && x <= shape.x1 && y >= shape.y0 && y <= shape.y1;
+  if (shape.type === "rect")
+    return x >= shape.x0 && x <= shape.x1 && y >= shape.y0 && y <= shape.y1;
   let inside = false;
   for (let i = 0, j = shape.x.length - 1; i < shape.x.length; j = i++) {
     const share = (y - shape.y[i]) / (shape.y[j] - shape.y[i]);
-    if (shape.y[i] > y !== shape.y[j] > y && x < shape.x[i] + share * (shape.x[j] - shape.x[i])) inside = !inside;
+    if (shape.y[i] > y !== shape.y[j] > y && x < shape.x[i] + share * (shape.x[j] - shape.x[i]))
+      inside = !inside;
   }
   return inside;
 }
@@ -246,7 +270,8 @@ function showRow(row) {
     const { unit, meaning, values } = columns[name];
     const value = cell(name, row);
     const digits = values instanceof Float32Array ? 5 : Number.isInteger(value) ? 15 : 10;
-    const text = typeof value === "string" ? value : Number.isNaN(value) ? "–" : +value.toPrecision(digits);
+    const text =
+      typeof value === "string" ? value : Number.isNaN(value) ? "–" : +value.toPrecision(digits);
     const line = element("tr", "", ...[name, text, unit].map((part) => element("td", part)));
     return Object.assign(line, { title: meaning });
   });
@@ -261,21 +286,27 @@ function showFlags(bits) {
 
 function showCutouts(row, panel) {
   const half = Math.min(Math.ceil(Math.max(1.6 * content.outlines.a[row], 4 * panel.fwhm)), 300);
-  const [x0, y0] = [sky.points.x[row] - panel.left, sky.points.y[row] - panel.bottom].map(Math.round);
-  const shown = [...layerNames, "segmentation"].filter((kind) => panel.layers[kind]).map((kind) => {
-    const palette = sky.find(kind === "segmentation" ? "segments colours" : "pixels colours").rgba_mapper;
-    const side = 2 * half + 1;
-    const levels = new Uint8Array(side * side);
-    for (let y = Math.max(y0 - half, 0); y <= Math.min(y0 + half, panel.height - 1); ++y) {
-      const [from, to] = [Math.max(x0 - half, 0), Math.min(x0 + half + 1, panel.width)];
-      const line = panel.layers[kind].subarray(y * panel.width + from, y * panel.width + to);
-      levels.set(line, (y0 + half - y) * side + from - x0 + half);
-    }
-    const canvas = Object.assign(element("canvas"), { width: side, height: side });
-    const rgba = new Uint8ClampedArray(palette.v_compute(levels).buffer);
-    canvas.getContext("2d").putImageData(new ImageData(rgba, side), 0, 0);
-    return element("figure", "", element("figcaption", kind), canvas);
-  });
+  const [x0, y0] = [sky.points.x[row] - panel.left, sky.points.y[row] - panel.bottom].map(
+    Math.round,
+  );
+  const shown = [...layerNames, "segmentation"]
+    .filter((kind) => panel.layers[kind])
+    .map((kind) => {
+      const palette = sky.find(
+        kind === "segmentation" ? "segments colours" : "pixels colours",
+      ).rgba_mapper;
+      const side = 2 * half + 1;
+      const levels = new Uint8Array(side * side);
+      for (let y = Math.max(y0 - half, 0); y <= Math.min(y0 + half, panel.height - 1); ++y) {
+        const [from, to] = [Math.max(x0 - half, 0), Math.min(x0 + half + 1, panel.width)];
+        const line = panel.layers[kind].subarray(y * panel.width + from, y * panel.width + to);
+        levels.set(line, (y0 + half - y) * side + from - x0 + half);
+      }
+      const canvas = Object.assign(element("canvas"), { width: side, height: side });
+      const rgba = new Uint8ClampedArray(palette.v_compute(levels).buffer);
+      canvas.getContext("2d").putImageData(new ImageData(rgba, side), 0, 0);
+      return element("figure", "", element("figcaption", kind), canvas);
+    });
   byId("cutouts").replaceChildren(...shown);
 }
 
@@ -283,26 +314,37 @@ function showCutouts(row, panel) {
 // from its peak down to its saddle, as wide as a disc of its area at each level.
 function showBranch(row, panel) {
   const { x, y, peak, saddle, parent, area, areaAt } = panel.branches;
-  const gap = (i) => Math.hypot(x[i] + panel.left - sky.points.x[row], y[i] + panel.bottom - sky.points.y[row]);
+  const gap = (i) =>
+    Math.hypot(x[i] + panel.left - sky.points.x[row], y[i] + panel.bottom - sky.points.y[row]);
   const reach = Math.max(panel.fwhm, cell("r50", row) / 2 || 0);
   const near = [...peak.keys()].filter((i) => gap(i) <= reach).sort((i, j) => gap(i) - gap(j));
   const own = near[0];
   const above = own === undefined || parent[own] < 0 ? [] : [parent[own]];
-  const children = [...peak.keys()].filter((i) => parent[i] === own).sort((i, j) => peak[j] - peak[i]);
+  const children = [...peak.keys()]
+    .filter((i) => parent[i] === own)
+    .sort((i, j) => peak[j] - peak[i]);
   const family = own === undefined ? [] : [...above, own, ...children].slice(0, MOST_BRANCHES);
 
   const radius = (pixels) => Math.sqrt(pixels / Math.PI);
   const middles = new Map();
   let edge = 0;
   const shapes = family.map((i) => {
-    const steps = content.fractions.map((share, k) => [share * peak[i], areaAt[i * content.fractions.length + k]]);
-    const outline = [[peak[i], 0], ...steps.filter(([level]) => level > saddle[i]), [saddle[i], area[i]]];
+    const steps = content.fractions.map((share, k) => [
+      share * peak[i],
+      areaAt[i * content.fractions.length + k],
+    ]);
+    const outline = [
+      [peak[i], 0],
+      ...steps.filter(([level]) => level > saddle[i]),
+      [saddle[i], area[i]],
+    ];
     // Beside its child, a large neighbour would leave no room to see it.
     const shrink = Math.min(1, (3 * radius(area[own])) / radius(area[i]));
     const middle = edge + shrink * radius(area[i]);
     middles.set(i, middle);
     edge = 2 * middle - edge + BRANCH_GAP;
-    const side = (sign) => outline.map(([level, pixels]) => [middle + sign * shrink * radius(pixels), level]);
+    const side = (sign) =>
+      outline.map(([level, pixels]) => [middle + sign * shrink * radius(pixels), level]);
     return [...side(-1), ...side(1).reverse()];
   });
   const joined = family.filter((i) => middles.has(parent[i]));
@@ -331,7 +373,9 @@ const [sky, plot, tree] = await Promise.all(["sky", "plot", "tree"].map(View.emb
 const NDArray = Bokeh.require("core/util/ndarray").Uint8NDArray;
 const columns = Object.fromEntries(content.columns.map((column) => [column.name, column]));
 const allRows = [...content.outlines.x.keys()];
-const layerNames = ["image", "model", "residual"].filter((kind) => content.panels.some((p) => p.layers[kind]));
+const layerNames = ["image", "model", "residual"].filter((kind) =>
+  content.panels.some((p) => p.layers[kind]),
+);
 const state = { picked: null, selected: [] };
 
 byId("title").textContent = document.title = `skytree: ${content.title}`;
@@ -347,7 +391,11 @@ byId("plots").append(...content.plots.map(({ title }) => element("option", title
 byId("show-segments").disabled = !content.panels.some((panel) => panel.layers.segmentation);
 if (content.panels.length > 1) {
   const each = (value) => content.panels.map(value);
-  sky.fill("names", { x: each((p) => p.left), y: each((p) => p.bottom + p.height), text: each((p) => p.name) });
+  sky.fill("names", {
+    x: each((p) => p.left),
+    y: each((p) => p.bottom + p.height),
+    text: each((p) => p.name),
+  });
   for (const axis of [...sky.model.below, ...sky.model.left]) axis.visible = false;
 }
 
@@ -360,8 +408,8 @@ sky.model.on_event("tap", ({ x, y }) => pick(sky.nearest(x, y, (i) => content.ou
 plot.model.on_event("tap", ({ x, y }) => {
   const row = plot.nearest(x, y);
   if (row === null) return;
-  const scale = Math.max(sky.frame.perX, sky.view.frame.bbox.height / CLOSE_UP);
-  centreSky(sky.points.x[row], sky.points.y[row], Math.min(scale, sky.view.frame.bbox.height / (5 * content.outlines.a[row])));
+  const across = Math.max(CLOSE_UP, 5 * content.outlines.a[row]);
+  centreSky(sky.points.x[row], sky.points.y[row], sky.view.frame.bbox.height / across);
   pick(row);
 });
 byId("layers").onchange = byId("show-segments").onchange = drawLayers;
