@@ -24,7 +24,6 @@ from skytree.flags import Flag
 
 BRIGHT = 50  # in signal-to-noise ratio
 AT2022TSD = SkyCoord("03h20m10.86s +08d44m55.6s")  # the series' target
-SATURATED_RIM = 74, 108  # pixels
 
 
 def figure(name: str, value: float, low: float = -np.inf, high: float = np.inf) -> None:
@@ -109,11 +108,6 @@ def ultraspec(real: Path, method: str, work: Path) -> None:
     print(objects["x", "y", "class", "flags", "n_epochs", "reduced_chi2", "variability"][:6])
     gaps = places(objects).separation(AT2022TSD).arcsec
     figure("rank of AT2022tsd", 1 + gaps.argmin() if gaps.min() < 2 else np.nan, high=3)
-    gaps = places(objects).separation(wcs.pixel_to_world(*SATURATED_RIM)).arcsec
-    figure(
-        f"best rank within 3 arcsec of {SATURATED_RIM}",
-        1 + np.argmax(gaps < 3) if gaps.min() < 3 else np.nan,
-    )
 
     ratios = []
     for star in objects[(objects["class"] == "star") & lone(objects, objects, 8)]:
@@ -123,8 +117,8 @@ def ultraspec(real: Path, method: str, work: Path) -> None:
     figure(f"scatter over error of {len(ratios)} lone stars", np.median(ratios), 0.8, 1.3)
 
 
-def transit(_: Path, method: str, work: Path, seed: int = 0) -> None:
-    survey = demo.write_series(work / "input", epochs=30, size=512, seed=seed)
+def transit(_: Path, method: str, work: Path) -> None:
+    survey = demo.write_series(work / "input", epochs=30, size=512)
     done, truth = run(survey, method, work / "run"), Table.read(survey.with_name("truth.csv"))
     nearest, gaps, _ = places(truth).match_to_catalog_sky(places(done.objects))
     objects, kind = done.objects[nearest], np.where(gaps.arcsec < 0.5, truth["kind"], "")

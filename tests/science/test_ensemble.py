@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from skytree.science.ensemble import fit_ensemble, variability
+from skytree.science.ensemble import fit_ensemble, traded_light, variability
 
 EXPOSURES, SOURCES = 20, 150
 
@@ -44,29 +44,41 @@ def test_an_exposure_that_shares_too_few_sources_is_left_as_it_is():
     assert ensemble.level[0] - ensemble.level[1] == pytest.approx(np.log(2), abs=0.01)
 
 
-def test_the_statistics_are_those_of_a_fit_to_each_band():
+def test_the_statistics_are_those_of_fits_to_each_band():
     rng = np.random.default_rng(0)
-    band, error = np.arange(30) % 2, rng.uniform(1, 3, 30)
-    flux = rng.normal(100 + 500 * band, 1.5 * error)
+    band, (seeing, error) = np.arange(30) % 2, rng.uniform(1, 3, (2, 30))
+    flux = rng.normal(100 + 500 * band + 3 * seeing, 1.5 * error)
 
-    def chi2(kept):
+    def chi2(kept, degree):
         parts = [kept & (band == b) for b in (0, 1)]
-        means = [np.average(flux[part], weights=error[part] ** -2) for part in parts]
-        return (((flux - np.choose(band, means)) / error)[kept] ** 2).sum()
+        fits = (np.polyfit(seeing[p], flux[p], degree, w=1 / error[p], full=True) for p in parts)
+        return sum(fit[1][0] for fit in fits)
 
-    found = variability(1, np.zeros(30, int), band, flux, error)
-    assert found["reduced_chi2"][0] == pytest.approx(chi2(np.ones(30, bool)) / 28)
-    least = min(chi2(np.arange(30) != left_out) for left_out in range(30))
+    found = variability(1, np.zeros(30, int), band, seeing, flux, error)
+    assert found["reduced_chi2"][0] == pytest.approx(chi2(np.ones(30, bool), 0) / 28)
+    least = min(chi2(np.arange(30) != left_out, 1) for left_out in range(30))
     assert found["variability"][0] == pytest.approx(
-        stats.norm.isf(stats.chi2.sf(least, 27)), abs=0.05
+        stats.norm.isf(stats.chi2.sf(least, 25)), abs=0.05
     )
 
 
-def test_one_bad_point_is_no_variability_and_too_few_points_give_none():
-    source = np.repeat([0, 1, 2, 3], [10, 10, 2, 1])
-    flux = np.random.default_rng(0).normal(100, 1, len(source))
-    flux[[3, 13, 14]] += 500, 10, 10
-    found = variability(5, source, 0 * source, flux, np.ones(len(source)))
-    assert found["reduced_chi2"][0] > 1000 and found["variability"][0] < 3 < found["variability"][1]
-    assert np.isnan(found["variability"][2:]).all() and np.isnan(found["reduced_chi2"][3:]).all()
-    assert np.isfinite(found["reduced_chi2"][2])
+def test_neither_one_bad_point_nor_a_blend_is_variable_and_too_few_points_tell_nothing():
+    rng, source = np.random.default_rng(0), np.repeat([0, 1, 2, 3, 4], [10, 10, 10, 2, 1])
+    seeing = rng.uniform(1, 2, len(source))
+    flux = rng.normal(100, 1, len(source)) + 50 * seeing * (source == 1)
+    flux[[3, 23, 24]] += 500, 10, 10
+    found = variability(6, source, 0 * source, seeing, flux, np.ones(len(source)))
+    assert (found["reduced_chi2"][:2] > 50).all()
+    assert (found["variability"][:2] < 3).all() and found["variability"][2] > 3
+    assert np.isnan(found["variability"][3:]).all() and np.isnan(found["reduced_chi2"][4:]).all()
+    assert np.isfinite(found["reduced_chi2"][3])
+
+
+def test_close_sources_may_trade_the_fainter_ones_light_by_their_overlap():
+    x, flux = np.array([0, 3, 50, np.nan]), np.array([1000, 10, 500, 1.0])
+    steps = np.linspace(-20, 20, 401)
+    one, other = (np.exp(-4 * np.log(2) * (steps - at) ** 2 / 3**2) for at in (0, 3))
+    traded = 10 * (one @ other) / (one @ one)
+    np.testing.assert_allclose(
+        traded_light(x, 0 * x, flux, 0 * flux, 3), [traded, traded, 0, 0], atol=1e-6
+    )

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from skytree.catalog.columns import FLUX, ZEROPOINT, Column, flux_columns, named
+from skytree.catalog.flags import Flag
 from skytree.catalog.sources import IDENTITY, MEASURED, SKY, forced_columns
+
+# A point of a light curve with one of these counts in no ensemble and no statistic.
+SPOILT = Flag.SATURATED | Flag.MASKED | Flag.EDGE
 
 OBJECT_ID = Column(
     "object_id", "", "The object on the sky: the `id` of its first detection; 0 for none", "i8"
@@ -27,10 +31,13 @@ OBJECT_FLUX_COLUMNS = (
 
 VARIABILITY_COLUMNS = (
     Column("n_points", "", "Points in its light curve", "i4"),
-    Column("reduced_chi2", "", "Of the unflagged points about each band's weighted mean", "f4"),
+    Column("reduced_chi2", "", "Of its sound points about each band's weighted mean", "f4"),
     Column("rms", "", "Their weighted scatter about that mean, as a share of it", "f4"),
     Column(
-        "variability", "", "Significance in sigma of that chi-square, less its worst point", "f4"
+        "variability",
+        "",
+        "In sigma: of the scatter that neither seeing nor one point explains",
+        "f4",
     ),
 )
 
@@ -45,5 +52,6 @@ POINT_COLUMNS = (
     Column("magerr", "mag", "Error of mag", "f4"),
     *named(forced_columns(()), "flux_limit mag_limit flags x y"),
     Column("source_id", "", "The `id` of its detection in this tile; 0 for none", "i8"),
+    Column("seeing", "arcsec", "Width of the exposure's PSF", "f4"),
     Column("correction", "", "The factor that the steady stars put on flux", "f4"),
 )

@@ -14,14 +14,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 ITERATIONS = 30
 FEWEST = 3  # steady sources, for an exposure to be corrected
+FEWEST_FOR_A_LINE = 5  # points, for their dependence on the seeing to be fitted
 CLIP = 4.0
 UNSTEADY = 4.0  # the reduced χ² beyond which a source is no part of the ensemble
 SLOPE_PRIOR = 0.3
 POINT_LIKE = 0.15  # in extent
 FIRST_FLOORS = 0.01, 0.05
+FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MEDIAN_SQUARE = 0.4549  # of a standard normal
 
 
@@ -96,35 +99,68 @@ def fit_ensemble(
     return Ensemble(level, slope, level_error, steady * (fitted & (steady >= FEWEST)), floors)
 
 
+def traded_light(
+    x: np.ndarray, y: np.ndarray, flux: np.ndarray, extent: np.ndarray, fwhm: float
+) -> np.ndarray:
+    """The flux that each source may lose to its nearest neighbour in one exposure, or gain.
+
+    It is the fainter one's, times the overlap of two Gaussians as wide as they are.
+    """
+    traded, (known,) = np.zeros(len(x)), np.nonzero(np.isfinite(x + y + flux + fwhm))
+    if len(known) > 1:
+        places = np.column_stack([x, y])[known]
+        gaps, nearest = (result[:, 0] for result in KDTree(places).query(places, k=[2]))
+        other = known[nearest]
+        variance = (fwhm / FWHM_PER_SIGMA) ** 2 / np.fmax(
+            1 - (extent[known] + extent[other]) / 2, 0.1
+        )
+        traded[known] = np.minimum(flux[known], flux[other]) * np.exp(-(gaps**2) / variance / 4)
+    return traded
+
+
+@np.errstate(invalid="ignore", divide="ignore")
 def variability(
-    sources: int, source: np.ndarray, band: np.ndarray, flux: np.ndarray, error: np.ndarray
+    sources: int,
+    source: np.ndarray,
+    band: np.ndarray,
+    seeing: np.ndarray,
+    flux: np.ndarray,
+    error: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """Each source's `reduced_chi2`, `rms` and `variability`; NaN where it has too few points.
 
-    `variability` leaves out the point that most raises χ², since one cosmic ray would outrank any
-    star. It is in standard deviations, by the approximation of Wilson and Hilferty (1931).
+    The first two are about each band's mean. `variability` is of what a blend and a cosmic ray
+    cannot explain: the χ² about a line in the seeing, less the point that most raises it. It is in
+    standard deviations, by the approximation of Wilson and Hilferty (1931).
     """
     _, group = np.unique(source * (band.max(initial=0) + 1) + band, return_inverse=True)
     weight = 1 / error**2
-    total, count = np.bincount(group, weight)[group], np.bincount(group)[group]
-    mean = np.bincount(group, weight * flux)[group] / total
-    squares = weight * (flux - mean) ** 2
+
+    def by_group(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(group, terms)[group]
 
     def by_source(terms: np.ndarray) -> np.ndarray:
         return np.bincount(source, terms, sources)
 
-    chi2, freedom, worst = by_source(squares), by_source(1 - 1 / count).round(), np.zeros(sources)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        np.maximum.at(worst, source, np.where(count > 1, squares / (1 - weight / total), 0))
-        fewer = np.where(freedom > 1, freedom - 1, np.nan)
-        spread = 2 / (9 * fewer)
-        chi2[freedom < 1] = np.nan
-        return {
-            "reduced_chi2": chi2 / freedom,
-            "rms": np.sqrt(chi2 / by_source(weight * mean**2 * (1 - 1 / count))),
-            "variability": (np.cbrt(np.maximum(chi2 - worst, 0) / fewer) - 1 + spread)
-            / np.sqrt(spread),
-        }
+    count, share = np.bincount(group)[group], weight / by_group(weight)
+    mean = by_group(share * flux)
+    chi2, freedom = by_source(weight * (flux - mean) ** 2), by_source(1 - share).round()
+    chi2 = np.where(freedom > 0, chi2, np.nan)
+    plain = {"reduced_chi2": chi2 / freedom}
+    plain["rms"] = np.sqrt(chi2 / by_source(weight * mean**2 * (1 - 1 / count)))
+
+    lever = seeing - by_group(share * seeing)
+    spread = by_group(share * lever**2)
+    gain = np.where(
+        (count >= FEWEST_FOR_A_LINE) & (spread > (1e-6 * seeing) ** 2), lever / spread, 0
+    )
+    squares = weight * (flux - mean - gain * by_group(share * lever * flux)) ** 2
+    free, worst = 1 - share * (1 + gain * lever), np.zeros(sources)
+    np.maximum.at(worst, source, np.where(free > 1e-9, squares / free, 0))
+    freedom = by_source(free).round() - 1
+    width = np.sqrt(2 / (9 * np.where(freedom > 0, freedom, np.nan)))
+    cube_root = np.cbrt(np.maximum(by_source(squares) - worst, 0) / freedom)
+    return plain | {"variability": (cube_root - 1) / width + width}
 
 
 def _lines(
@@ -152,9 +188,9 @@ def _floors(squares: np.ndarray, errors: np.ndarray, doubt: np.ndarray) -> tuple
 
 
 def _floor(squares: np.ndarray, variances: np.ndarray, scale: np.ndarray) -> float:
-    """The least floor, times `scale`, at which the most precise quarter scatter as they should."""
+    """The least floor, times `scale`, at which the most precise eighth scatter as they should."""
     if not len(squares):
         return 0.0
-    best = np.argsort(variances / scale**2)[: max(math.ceil(len(squares) / 4), 30)]
+    best = np.argsort(variances / scale**2)[: max(math.ceil(len(squares) / 8), 60)]
     needed = (squares[best] / MEDIAN_SQUARE - variances[best]) / scale[best] ** 2
     return math.sqrt(max(np.median(needed), 0))

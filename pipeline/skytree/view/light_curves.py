@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skytree.catalog.flags import Flag
+from skytree.catalog.objects import SPOILT
 from skytree.catalog.sources import LIMIT_SIGMAS
 from skytree.view import drawing
 
@@ -34,10 +34,10 @@ def draw_light_curve(curve: TimeSeries, ax: Axes | None) -> Axes:
         ax.plot(days[own & faint], limit[own & faint], "v", color=colour, fillstyle="none")
     if faint.any():
         ax.plot([], [], "v", color="grey", fillstyle="none", label=f"{LIMIT_SIGMAS}σ limit")
-    if (spoilt := flags & (Flag.SATURATED | Flag.MASKED) > 0).any():
-        ax.plot(days[spoilt], flux[spoilt], "kx", label="saturated or masked", zorder=3)
+    if (spoilt := flags & SPOILT > 0).any():
+        ax.plot(days[spoilt], flux[spoilt], "kx", label="saturated, masked or cut", zorder=3)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     unit = curve["flux"].unit
     ax.set(
         title=f"Object {curve.meta['object_id']}",

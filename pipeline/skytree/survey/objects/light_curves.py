@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from skytree.catalog.objects import POINT_COLUMNS
+from skytree.catalog.objects import POINT_COLUMNS, SPOILT
 from skytree.catalog.sources import LIMIT_SIGMAS
 from skytree.config import Config
 from skytree.core.sphere import gaps_between
@@ -28,7 +28,7 @@ from skytree.survey.cluster.tasks import outcome_of
 from skytree.survey.job import Findings, Finished, Job
 from skytree.survey.objects import files
 from skytree.survey.objects.link import Part
-from skytree.survey.objects.remeasure import SPOILT, Visit, light_cache, visit_tile
+from skytree.survey.objects.remeasure import Visit, light_cache, visit_tile
 from skytree.survey.objects.table import Piece, write_piece
 from skytree.survey.products import layout
 from skytree.survey.tile.rows import MAG_PER_LOG, typed
@@ -180,7 +180,9 @@ def _curves(
         points = {n: np.concatenate([part.pop(n) for part in found])[order] for n in list(found[0])}
         source, good = points["number"] - start, points["flags"] & SPOILT == 0
         band = np.unique(points["band"], return_inverse=True)[1]
-        given = (values[good] for values in (source, band, points["flux"], points["fluxerr"]))
+        given = (
+            v[good] for v in (source, band, *(points[n] for n in ("seeing", "flux", "fluxerr")))
+        )
         statistics.append(
             variability(count, *given) | {"n_points": np.bincount(source, minlength=count)}
         )

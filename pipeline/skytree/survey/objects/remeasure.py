@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skytree.catalog.flags import Flag
+from skytree.catalog.objects import SPOILT
+from skytree.config import Photometry
 from skytree.core.pixels import Window
 from skytree.io.source import discard_unpacked
 from skytree.io.tables.rows import read_rows, write_rows
 from skytree.io.tile import Tile
+from skytree.io.wcs.celestial import SkyWcs
 from skytree.survey import cache
 from skytree.survey.calibrate.solution import Standards, solve
 from skytree.survey.calibrate.stars import MOST_STARS, Stars
 from skytree.survey.cluster.devices import on_a_working_device
-from skytree.survey.job import Job
+from skytree.survey.job import Effort, Job
 from skytree.survey.objects.combine import to_common_scale
 from skytree.survey.objects.link import Part
 from skytree.survey.objects.table import Piece
 
+if TYPE_CHECKING:
+    from skytree.science.targets import Targets
+
 Columns = dict[str, np.ndarray]
 
-SPOILT = Flag.SATURATED | Flag.MASKED
 CANDIDATES, LEAST_SNR = 300, 10.0  # for the ensemble, in one image
-BAND_REGIONS = 4
+FROM_FORCED = {"flux": "flux_psf", "fluxerr": "fluxerr_psf", "flags": "flags"}
+MEASURED = "x", "y", *FROM_FORCED
 MARGIN = 20  # pixels: an object just off the image may be on it once the WCS is refined
 
 
@@ -59,29 +64,50 @@ def visit_tile(
     job: Job, part: Part, pieces: Sequence[tuple[int, Piece]], zeropoints: Mapping[str, float]
 ) -> list[Visit]:
     """pieces: those that may reach the tile, each with the number of its first object."""
+    on_bands = [_objects_on(band, part, pieces) for band in job.tile.bands]
+    places = [
+        hashlib.sha256(np.array([o["ra"], o["dec"], o["source_id"]]).data).hexdigest()
+        for o in on_bands
+    ]
+    entry = light_cache(job.config.output.directory).entry(job.fingerprint, places)
     try:
-        return [_visit(job, band, part, pieces, zeropoints) for band in job.tile.bands]
+        measure = partial(_measure, on_bands=on_bands)
+        measured = cache.load_or_make(entry, partial(on_a_working_device, measure, job))
     finally:
         discard_unpacked(job.tile, job.run_scratch)
+    return [
+        _visit(
+            job, band, part, entry, objects, {n: measured[f"{n}{i}"] for n in MEASURED}, zeropoints
+        )
+        for i, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True))
+    ]
 
 
 def _visit(
     job: Job,
     band: Tile,
     part: Part,
-    pieces: Sequence[tuple[int, Piece]],
+    entry: Path,
+    objects: Columns,
+    points: Columns,
     zeropoints: Mapping[str, float],
 ) -> Visit:
-    objects = _objects_on(band, pieces)
-    places = hashlib.sha256(np.array([objects["ra"], objects["dec"]]).data).hexdigest()
-    entry = light_cache(job.config.output.directory).entry(job.fingerprint, band.band, places)
-    measure = partial(_measure, band=band, part=part, objects=objects)
-    points = cache.load_or_make(entry, partial(on_a_working_device, measure, job))
+    from skytree.science.ensemble import traded_light
 
-    scale = to_common_scale(band.zeropoint, zeropoints[f"_{band.band}" if band.band else ""])
+    suffix = f"_{band.band}" if band.band else ""
+    scale = to_common_scale(band.zeropoint, zeropoints[suffix])
     points |= {name: scale * points[name] for name in ("flux", "fluxerr")}
-    points |= {name: objects[name] for name in ("number", "object_id", "extent", "doubt")}
-    points["source_id"] = _detections(part, objects["object_id"])
+    points |= {
+        name: objects[name] for name in ("number", "object_id", "source_id", "extent", "doubt")
+    }
+    fwhm = part.summary.get(f"fwhm{suffix}", np.nan)
+    points["fluxerr"] = np.hypot(
+        points["fluxerr"],
+        traded_light(
+            points["x"], points["y"], objects[f"flux_psf{suffix}"], objects["extent"], fwhm
+        ),
+    )
+    points["seeing"] = np.full(len(objects["ra"]), part.summary.get(f"seeing{suffix}", np.nan))
     measured = np.isfinite(points["flux"]) & (points["fluxerr"] > 0)
     path = job.run_scratch / f"light-{job.id_base}-{band.band}"
     write_rows(path, {name: values[measured] for name, values in points.items()})
@@ -95,7 +121,7 @@ def _visit(
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _objects_on(band: Tile, pieces: Sequence[tuple[int, Piece]]) -> Columns:
+def _objects_on(band: Tile, part: Part, pieces: Sequence[tuple[int, Piece]]) -> Columns:
     assert band.wcs
     height, width = band.shape
     near, parts = Window(-MARGIN, height + MARGIN, -MARGIN, width + MARGIN), []
@@ -103,47 +129,71 @@ def _objects_on(band: Tile, pieces: Sequence[tuple[int, Piece]]) -> Columns:
         rows = piece.rows()
         (chosen,) = np.nonzero(near.holds(*band.wcs.to_pixels(rows["ra"], rows["dec"])))
         parts.append({name: v[chosen] for name, v in rows.items()} | {"number": first + chosen})
-    objects = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    objects = {name: np.concatenate([some[name] for some in parts]) for name in parts[0]}
     extent = np.nan_to_num(np.clip(1 - objects["flux_psf"] / objects["flux_total"], 0, 1))
     return objects | {
         "snr": objects["flux_psf"] / objects["fluxerr_psf"] / np.sqrt(objects["n_epochs"]),
+        "source_id": _detections(part, objects["object_id"]),
         "extent": extent,
         "doubt": np.fmax(extent, objects["blendedness"]),
     }
 
 
-def _measure(job: Job, band: Tile, part: Part, objects: Columns) -> Columns:
-    """At the objects' mean places, to which the image's WCS is first fitted."""
-    from skytree import science
-    from skytree.science.targets import Targets
-    from skytree.survey.tile import bands
-    from skytree.survey.tile.revisit import band_image
+def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
+    """Forced photometry at the objects' mean places, to which the tile's WCS is first fitted.
 
-    with band_image(job, band) as image:
-        if band.band == job.tile.band and not job.is_summed:
-            stars = Stars.among(read_rows(part.path), image.calibration.summary["fwhm"])
-        else:
-            stars = Stars.on(image, BAND_REGIONS)
-    brightest = np.argsort(-objects["flux_psf"], stable=True)[: 2 * MOST_STARS]
-    ra, dec = objects["ra"], objects["dec"]
-    standards = Standards(ra[brightest], dec[brightest], np.full(len(brightest), np.nan))
-    solution = solve(band, stars, standards, may_turn=False)
-    wcs = solution.wcs if solution else band.wcs
-    assert wcs
-    x, y = wcs.to_pixels(ra, dec)
-    unknown: Columns = defaultdict(lambda: np.full(len(x), np.nan))
-    shapes = science.method_named(job.config.method).shapes_of(unknown)
-    plain = replace(job.config, photometry=replace(job.config.photometry, apertures=()))
-    targets = Targets(x, y, shapes, np.full(len(x), -1))
-    found = unknown | bands.measure(replace(job, config=plain), band, image.calibration, targets)
-    flags = np.nan_to_num(found["flags"]).astype(np.int32)
-    return {
-        "x": x,
-        "y": y,
-        "flux": found["flux_psf"],
-        "fluxerr": found["fluxerr_psf"],
-        "flags": flags,
-    }
+    The tile's own sources are found again, since their segments and shapes are not stored.
+    """
+    from skytree import science
+    from skytree.survey.tile import bands, chunks, forced, images
+
+    output = replace(job.config.output, check_images=(chunks.SEGMENTATION,), ldac=False)
+    plain = replace(job.config, output=output, photometry=Photometry(apertures=()))
+    job = replace(job, config=plain)
+    layers = images.calibrate_layers(job)
+    with images.open_detection(job, layers) as source:
+        calibration = images.calibrate_detection(job, source, layers)
+        pieces = [
+            p
+            for core in job.cores
+            for p in chunks.extract(job, source, core, calibration, Effort())
+        ]
+    sources = science.classify(chunks.gather_sources(pieces), calibration)
+    wcs = _fitted_wcs(job.tile, Stars.among(sources, calibration.summary["fwhm"]), on_bands[0])
+
+    columns = {}
+    for index, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True)):
+        x, y = images.carry_points(job.tile, band, *wcs.to_pixels(objects["ra"], objects["dec"]))
+        points = {name: np.full(len(x), np.nan) for name in MEASURED} | {"x": x, "y": y}
+        if (inside := Window.whole(band.shape).holds(x, y)).any():
+            detected = _moved(
+                bands.targets_in(job, band, sources, pieces),
+                objects["source_id"] - job.id_base - 1,
+                x,
+                y,
+            )
+            places = np.c_[x, y][inside]
+            found = forced._measured(job, band, (layers or [calibration])[index], detected, places)
+            for name, source_name in FROM_FORCED.items():
+                points[name][inside] = found.get(source_name, np.nan)
+        points["flags"] = np.nan_to_num(points["flags"]).astype(np.int32)
+        columns |= {f"{name}{index}": values for name, values in points.items()}
+    return columns
+
+
+def _moved(detected: Targets, row: np.ndarray, x: np.ndarray, y: np.ndarray) -> Targets:
+    """With each object's own detection at the object's place, or it would count as a neighbour."""
+    own, new_x, new_y = (row >= 0) & (row < len(detected)), detected.x.copy(), detected.y.copy()
+    new_x[row[own]], new_y[row[own]] = x[own], y[own]
+    return replace(detected, x=new_x, y=new_y)
+
+
+def _fitted_wcs(tile: Tile, stars: Stars, objects: Columns) -> SkyWcs:
+    assert tile.wcs
+    chosen = np.argsort(-objects["flux_psf"], stable=True)[: 2 * MOST_STARS]
+    standards = Standards(objects["ra"][chosen], objects["dec"][chosen], np.nan * chosen)
+    solution = solve(tile, stars, standards, may_turn=False)
+    return solution.wcs if solution else tile.wcs
 
 
 def _detections(part: Part, object_ids: np.ndarray) -> np.ndarray:
