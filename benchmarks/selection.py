@@ -57,7 +57,7 @@ def main(images: list[Path], method: str, count: int, work: Path) -> None:
     for centre, injected in zip(centres, curve.reshape(len(centres), -1).mean(axis=1), strict=True):
         inside = found[abs(mags - centre) < STEP / 2]
         recall, error = inside.mean(), np.sqrt(inside.var() / len(inside) + 0.25 / len(inside) ** 2)
-        miss = "(thin)" if error > WELL_FILLED else "*" * (abs(injected - recall) > TOLERANCE)
+        miss = "(thin)" if error > WELL_FILLED else "*" * int(abs(injected - recall) > TOLERANCE)
         print(
             f"{centre:5.1f} {len(inside):6}   {recall:.3f} ± {error:.3f}"
             f"   {injected:.3f}     {injected - recall:+.3f} {miss}"

@@ -13,31 +13,25 @@ OBJECT_ID = Column(
     "object_id", "", "The object on the sky: the `id` of its first detection; 0 for none", "i8"
 )
 
+_TOTAL = flux_columns("total", "Weighted mean of its detections' flux_total; flux_psf for a star")
+_PSF = flux_columns("psf", "Weighted mean of its detections' flux_psf")
+OBJECT_FLUX_COLUMNS = (*_TOTAL[:2], *_PSF[:2], ZEROPOINT, *_TOTAL[2:], *_PSF[2:])
+
+# Columns of one type stand together, since the CSV is formatted a run of them at a time.
 OBJECT_COLUMNS = (
     OBJECT_ID,
     Column("source_id", "", "The `id` of its primary row in the catalog", "i8"),
     Column("flags", "", "Those of that row", "i4"),
     Column("n_epochs", "", "Tiles in which it was detected", "i4"),
-    *named(SKY, "ra dec raerr decerr"),
-    Column("p_star", "", "Probability that it is a star, from all its detections", "f4"),
-    *named(MEASURED, "class blendedness"),
-)
-
-OBJECT_FLUX_COLUMNS = (
-    *flux_columns("total", "Weighted mean of its detections' flux_total; flux_psf for a star"),
-    *flux_columns("psf", "Weighted mean of its detections' flux_psf"),
-    ZEROPOINT,
-)
-
-VARIABILITY_COLUMNS = (
     Column("n_points", "", "Points in its light curve", "i4"),
+    *named((*MEASURED, *SKY), "class ra dec"),
+    *OBJECT_FLUX_COLUMNS,
+    *named((*MEASURED, *SKY), "raerr decerr blendedness"),
+    Column("p_star", "", "Probability that it is a star, from all its detections", "f4"),
     Column("reduced_chi2", "", "Of its sound points about each band's weighted mean", "f4"),
     Column("rms", "", "Their weighted scatter about that mean, as a share of it", "f4"),
     Column(
-        "variability",
-        "",
-        "In sigma: of the scatter that neither seeing nor one point explains",
-        "f4",
+        "variability", "", "In sigma: the scatter that neither seeing nor one point explains", "f4"
     ),
 )
 

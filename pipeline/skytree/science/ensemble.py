@@ -23,7 +23,7 @@ CLIP = 4.0
 UNSTEADY = 4.0  # the reduced χ² beyond which a source is no part of the ensemble
 SLOPE_PRIOR = 0.3
 POINT_LIKE = 0.15  # in extent
-FIRST_FLOORS = 0.01, 0.05
+FIRST_FLOORS = 0.01, 0.01  # low, so that variables stand out before the floors are measured
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 MEDIAN_SQUARE = 0.4549  # of a standard normal
 
@@ -170,7 +170,7 @@ def _lines(
     w, wx, wxx, wy, wxy = (
         np.bincount(group, weight * terms, len(fitted)) for terms in (x**0, x, x * x, y, x * y)
     )
-    wxx += SLOPE_PRIOR**-2
+    wxx = wxx + SLOPE_PRIOR**-2
     inverse = np.divide(1, w * wxx - wx**2, out=0 * w, where=fitted)
     level, slope = (wxx * wy - wx * wxy) * inverse, (w * wxy - wx * wy) * inverse
     return np.array([level, slope, np.sqrt(wxx * inverse)])

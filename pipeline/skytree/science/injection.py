@@ -52,17 +52,18 @@ def trials(
     radius: that of round exponential discs at half their light, in pixels; 0 for stars.
 
     Yields for each batch `x`, `y`, and `flux_total` and `p_star`, which are NaN where a source was
-    not found again. It is found if a primary row lies within its width, and no brighter source lay
-    there before.
+    not found again. It is found if a primary row lies within its width, and is not that of a
+    brighter source that was there before.
     """
     width = float(np.hypot(ground.calibration.psf.fwhm, radius))
     while len(fluxes):
         x, y = _places(ground, SPACING * width, rng)[: len(fluxes)].T
         batch, fluxes = fluxes[: len(x)], fluxes[len(x) :]
         after = ground.primaries(_with_sources(ground, x, y, batch, radius, rng))
-        outshone = _nearest(before, x, y, width)["flux_total"] > batch
-        found = _nearest(after, x, y, width)
-        yield {"x": x, "y": y} | {name: np.where(outshone, np.nan, v) for name, v in found.items()}
+        row = _rows_of(x, y, batch, before, after, width)
+        yield {"x": x, "y": y} | {
+            n: np.append(after[n], np.nan)[row] for n in ("flux_total", "p_star")
+        }
 
 
 def _places(ground: Ground, spacing: float, rng: np.random.Generator) -> np.ndarray:
@@ -101,7 +102,13 @@ def _with_sources(
     return replace(pixels, data=(pixels.data + light).astype(pixels.data.dtype))
 
 
-def _nearest(rows: Columns, x: np.ndarray, y: np.ndarray, reach: float) -> Columns:
-    tree = KDTree(np.column_stack([rows["x"], rows["y"]]))
-    _, index = tree.query(np.column_stack([x, y]), distance_upper_bound=reach)
-    return {name: np.append(rows[name], np.nan)[index] for name in ("flux_total", "p_star")}
+def _rows_of(
+    x: np.ndarray, y: np.ndarray, fluxes: np.ndarray, before: Columns, after: Columns, width: float
+) -> np.ndarray:
+    """Each added source's row in `after`, or one past the last. A row serves one source."""
+    tree, held = KDTree(np.c_[after["x"], after["y"]]), np.full(len(after["x"]) + 1, -np.inf)
+    _, claimed = tree.query(np.c_[before["x"], before["y"]], distance_upper_bound=width)
+    np.fmax.at(held, claimed, np.fmax(before["flux_total"], before["flux_psf"]))
+    _, near = tree.query(np.c_[x, y], k=2, distance_upper_bound=width)
+    near = np.where(held[near] > fluxes[:, None], tree.n, near)
+    return np.where(near[:, 0] < tree.n, near[:, 0], near[:, 1])

@@ -172,7 +172,11 @@ def _encode(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "b":
         return np.where(values, np.int8(ord("T")), np.int8(ord("F")))
     if values.dtype.kind == "U":
+        lengths, codes = np.strings.str_len(values), np.ascontiguousarray(values).view(np.uint32)
+        if np.count_nonzero(codes - ord(" ") <= ord("~") - ord(" ")) == lengths.sum():
+            plain = codes.astype(np.uint8).view(f"S{values.itemsize // 4}")
+            return plain.astype(f"S{lengths.max(initial=1)}")
         texts = values.tolist()
         encoded = {text: printable(text).encode() for text in set(texts)}
-        return np.array([encoded[text] for text in texts] or [b""], "S")[: len(texts)]
+        return np.array([encoded[text] for text in texts], "S")
     return values

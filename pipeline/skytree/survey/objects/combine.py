@@ -22,6 +22,7 @@ POSITION_FLOOR = 0.02  # of the seeing, so that no one bright detection outweigh
 CUT = Flag.EDGE | Flag.MASKED
 SURE = 1e-4  # no one detection is trusted beyond these odds
 SNR_BINS_PER_E_FOLD = 3
+KINDS = "total", "psf"
 UNDECIDED = 0.3, 0.7
 
 
@@ -40,84 +41,119 @@ def to_common_scale(own: float | None, common: float) -> float:
 
 
 class _Mean:
-    """A weighted mean for each object, and its error."""
+    """A weighted mean for each object, and its error. Values are shaped (width, detections)."""
 
     def __init__(self, count: int, width: int = 1) -> None:
-        self.weight, self.sum, self.variance = np.zeros(count), *np.zeros((2, count, width))
+        self.weight, self.sum, self.variance = np.zeros(count), *np.zeros((2, width, count))
 
-    def add(self, at: Any, weight: np.ndarray, values: np.ndarray, errors: Any = 0.0) -> None:
-        known = np.isfinite(weight + values.sum(axis=1))
-        weight = np.where(known, weight, 0)
-        self.weight[at] += weight
-        self.sum[at] += weight[:, None] * np.where(known[:, None], values, 0)
-        self.variance[at] += np.where(known[:, None], weight[:, None] * errors, 0) ** 2
+    def add(self, at: Any, weight: np.ndarray, values: np.ndarray, errors: Any = None) -> None:
+        terms = np.atleast_2d(weight * values)
+        unknown = ~np.isfinite(terms).all(axis=0)
+        self.weight[at] += np.where(unknown, 0, weight)
+        self.sum[:, at] += np.where(unknown, 0, terms)
+        if errors is not None:
+            self.variance[:, at] += np.where(unknown, 0, weight * errors) ** 2
 
-    def result(self) -> tuple[np.ndarray, np.ndarray]:
-        return (self.sum.T / self.weight), (np.sqrt(self.variance.T) / self.weight)
+    @property
+    def mean(self) -> np.ndarray:
+        return np.squeeze(self.sum / self.weight, 0 if len(self.sum) == 1 else ())
+
+    @property
+    def error(self) -> np.ndarray:
+        return np.squeeze(np.sqrt(self.variance) / self.weight, 0 if len(self.sum) == 1 else ())
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def combine(home: Home, zeropoints: Mapping[str, float]) -> Columns:
     """The columns of objects.fits but for variability, in order of `object_id`."""
-    ids = _object_ids(home)
-    count = len(ids)
-    columns = {name: np.zeros(count, int) for name in ("source_id", "flags", "n_epochs")}
-    place, error, blend = _Mean(count, 3), _Mean(count, 2), _Mean(count)
-    prior, evidence = _Mean(count), _Mean(count)
-    fluxes = {(kind, s): _Mean(count) for kind in ("total", "psf") for s in zeropoints}
-    calibrated = {suffix: np.zeros(count, bool) for suffix in zeropoints}
+    objects = _Objects(_object_ids(home), zeropoints)
     for part in home:
         rows = read_rows(part.path)
-        links = part.members(rows)
-        mine, best = links["row"], links["is_best"]
-        at = np.searchsorted(ids, links["object_id"])
-        columns["n_epochs"][at] += 1
-        columns["source_id"][at[best]] = rows["id"][mine[best]]
-        columns["flags"][at[best]] = rows["flags"][mine[best]]
+        objects.add(rows, part.members(rows), part.summary)
+    return objects.columns()
+
+
+class _Objects:
+    """The running sums of some objects."""
+
+    def __init__(self, ids: np.ndarray, zeropoints: Mapping[str, float]) -> None:
+        self.ids, self.zeropoints, count = ids, zeropoints, len(ids)
+        self.source_id, self.flags, self.epochs = np.zeros((3, count), np.int64)
+        self.place, self.place_error = _Mean(count, 3), _Mean(count, 2)
+        self.odds, self.blendedness = _Mean(count, 2), _Mean(count)
+        self.fluxes = {kind + suffix: _Mean(count) for kind in KINDS for suffix in zeropoints}
+        self.calibrated = {suffix: np.zeros(count, bool) for suffix in zeropoints}
+
+    def add(self, rows: Columns, links: np.ndarray, summary: Mapping[str, Any]) -> None:
+        """One tile's detections, of which no two are of one object."""
+        mine, best = links["row"].astype(np.intp), links["is_best"]
+        at: Any = np.searchsorted(self.ids, links["object_id"])
+        self.source_id[at[best]] = rows["id"][mine[best]]
+        self.flags[at[best]] = rows["flags"][mine[best]]
+        if np.array_equal(at, np.arange(len(self.ids))):
+            at = slice(None)  # as for a lone tile, and far quicker
+        self.epochs[at] += 1
         trust = np.where(rows["flags"][mine] & CUT, LAST_RESORT, 1.0)
 
-        errors = np.column_stack([rows["raerr"][mine], rows["decerr"][mine]]).astype(float)
-        floor = POSITION_FLOOR * part.summary.get("seeing", 1)
-        weight = trust / (np.nan_to_num(errors**2).mean(axis=1) + floor**2)
-        place.add(at, weight, directions_of(rows["ra"][mine], rows["dec"][mine]))
-        error.add(at, weight, errors, errors)
-        blend.add(at, trust, rows["blendedness"][mine, None])
+        errors = np.array([rows["raerr"][mine], rows["decerr"][mine]], float)
+        floor = POSITION_FLOOR * summary.get("seeing", 1)
+        weight = trust / (np.fmax(errors[0] * errors[1], 0) + floor**2)
+        self.place.add(at, weight, directions_of(rows["ra"][mine], rows["dec"][mine]).T)
+        self.place_error.add(at, weight, errors, errors)
+        self.blendedness.add(at, trust, rows["blendedness"][mine])
+        self.odds.add(
+            at, trust, _log_odds(np.array([_share_of_stars(rows), rows["p_star"]])[:, mine])
+        )
 
-        expected = _log_odds(_share_of_stars(rows)[mine, None])
-        observed = _log_odds(rows["p_star"][mine, None])
-        prior.add(at, trust, expected + 0 * observed)
-        evidence.add(at, trust, observed - expected)
-
-        for (kind, suffix), mean in fluxes.items():
-            own = part.summary.get(f"zeropoint{suffix}")
-            scale = to_common_scale(own, zeropoints[suffix])
-            flux, fluxerr = (
-                scale * rows[f"{name}_{kind}{suffix}"][mine, None] for name in ("flux", "fluxerr")
+        for suffix, common in self.zeropoints.items():
+            own = summary.get(f"zeropoint{suffix}")
+            scale, weight = (
+                to_common_scale(own, common),
+                trust * (UNCALIBRATED if own is None else 1),
             )
-            mean.add(
-                at,
-                trust / fluxerr[:, 0] ** 2 * (1 if own is not None else UNCALIBRATED),
-                flux,
-                fluxerr,
-            )
-        for suffix, known in calibrated.items():
-            known[at] |= f"zeropoint{suffix}" in part.summary
+            self.calibrated[suffix][at] |= own is not None
+            for name in (kind + suffix for kind in KINDS):
+                flux, error = (
+                    scale * rows[f"flux_{name}"][mine],
+                    scale * rows[f"fluxerr_{name}"][mine],
+                )
+                self.fluxes[name].add(at, weight / error**2, flux, error)
 
-    columns["object_id"] = ids
-    columns["ra"], columns["dec"] = angles_of(place.result()[0].T)
-    columns["raerr"], columns["decerr"] = error.result()[1]
-    (columns["blendedness"],) = blend.result()[0]
-    columns |= _classes(prior, evidence)
-    for suffix, zeropoint in zeropoints.items():
-        columns |= _fluxes(fluxes, suffix, np.where(calibrated[suffix], zeropoint, np.nan), columns)
-    return columns
+    def columns(self) -> Columns:
+        columns = {"object_id": self.ids, "source_id": self.source_id, "flags": self.flags}
+        columns |= {"n_epochs": self.epochs, "blendedness": self.blendedness.mean}
+        columns["ra"], columns["dec"] = angles_of(self.place.mean.T)
+        columns["raerr"], columns["decerr"] = self.place_error.error
+
+        # The prior counts once. n detections count as √n, since they share their PSFs' errors.
+        prior, posterior = self.odds.mean
+        odds = prior + np.sqrt(np.maximum(self.odds.weight, 1)) * (posterior - prior)
+        columns["p_star"] = p_star = (1 + np.tanh(odds / 2)) / 2
+        is_star, is_galaxy = p_star >= UNDECIDED[1], p_star <= UNDECIDED[0]
+        columns["class"] = np.array(["galaxy", "unknown", "star"])[1 + is_star - is_galaxy]
+
+        for suffix in self.zeropoints:
+            # A star that was taken for a galaxy in some epoch has there the wrong kind of total.
+            columns |= self._fluxes(suffix, as_point=is_star & (self.epochs > 1))
+        return columns
+
+    def _fluxes(self, suffix: str, as_point: np.ndarray) -> Columns:
+        total, psf = (self.fluxes[kind + suffix] for kind in KINDS)
+        columns = {"flux_psf": psf.mean, "fluxerr_psf": psf.error}
+        columns["flux_total"] = np.where(as_point, columns["flux_psf"], total.mean)
+        columns["fluxerr_total"] = np.where(as_point, columns["fluxerr_psf"], total.error)
+        calibrated, zeropoint = self.calibrated[suffix], self.zeropoints[suffix]
+        for name, values in (magnitudes(columns, zeropoint) | {"zeropoint": zeropoint}).items():
+            columns[name] = np.where(calibrated, values, np.nan)
+        return {name + suffix: values for name, values in columns.items()}
 
 
 def _object_ids(home: Home) -> np.ndarray:
     ids = np.zeros(0, np.int64)
     for part in home:
         found = part.members(read_rows(part.path))["object_id"]
-        ids = np.sort(np.append(ids, found[~np.isin(found, ids, kind="sort")]), stable=True)
+        ids = np.sort(np.append(ids, found), stable=True)  # which merges two sorted runs
+        ids = ids[np.diff(ids, prepend=0) > 0]
     return ids
 
 
@@ -132,31 +168,3 @@ def _share_of_stars(rows: Mapping[str, np.ndarray]) -> np.ndarray:
     known = np.isfinite(rows["p_star"])
     stars, total = np.bincount(bins, np.where(known, rows["p_star"], 0)), np.bincount(bins, known)
     return ((stars + 1) / (total + 2))[bins]
-
-
-def _classes(prior: _Mean, evidence: _Mean) -> Columns:
-    """The prior counts once. n detections count as √n, since they share their PSFs' errors."""
-    strength = np.sqrt(np.maximum(evidence.weight, 1))
-    p_star = 1 / (
-        1 + np.exp(-np.clip(prior.result()[0] + strength * evidence.result()[0], -50, 50)[0])
-    )
-    kind = np.array(["galaxy", "unknown", "star"])[
-        1 + (p_star >= UNDECIDED[1]) - (p_star <= UNDECIDED[0])
-    ]
-    return {"p_star": p_star, "class": kind}
-
-
-def _fluxes(
-    means: Mapping[tuple[str, str], _Mean], suffix: str, zeropoint: Any, known: Columns
-) -> Columns:
-    # A star that was taken for a galaxy in some epoch has there the wrong kind of total.
-    as_point = (known["class"] == "star") & (known["n_epochs"] > 1)
-    (psf,), (psf_error,) = means["psf", suffix].result()
-    (total,), (total_error,) = means["total", suffix].result()
-    columns = {"flux_psf": psf, "fluxerr_psf": psf_error}
-    columns["flux_total"] = np.where(as_point, psf, total)
-    columns["fluxerr_total"] = np.where(as_point, psf_error, total_error)
-    columns |= magnitudes(columns, zeropoint)
-    for kind in ("total", "psf"):
-        columns[f"magerr_{kind}"] += 0 * zeropoint
-    return {name + suffix: values for name, values in (columns | {"zeropoint": zeropoint}).items()}

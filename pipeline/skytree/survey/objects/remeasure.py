@@ -161,7 +161,7 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
     sources = science.classify(chunks.gather_sources(pieces), calibration)
     wcs = _fitted_wcs(job.tile, Stars.among(sources, calibration.summary["fwhm"]), on_bands[0])
 
-    columns = {}
+    columns: Columns = {}
     for index, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True)):
         x, y = images.carry_points(job.tile, band, *wcs.to_pixels(objects["ra"], objects["dec"]))
         points = {name: np.full(len(x), np.nan) for name in MEASURED} | {"x": x, "y": y}

@@ -13,7 +13,6 @@ from skytree.catalog.objects import (
     OBJECT_COLUMNS,
     OBJECT_FLUX_COLUMNS,
     OBJECT_ID,
-    VARIABILITY_COLUMNS,
 )
 from skytree.catalog.sources import band_columns, catalog_columns
 from skytree.catalog.tiles import TILE_BAND_COLUMNS, TILE_COLUMNS, TILE_CUBE_COLUMNS
@@ -34,8 +33,7 @@ def survey_columns(config: Config) -> list[Column]:
 
 def object_columns(config: Config) -> list[Column]:
     """The columns of objects.fits."""
-    in_bands = _in_bands(OBJECT_FLUX_COLUMNS, config.bands)
-    return [*OBJECT_COLUMNS, *OBJECT_FLUX_COLUMNS, *in_bands, *VARIABILITY_COLUMNS]
+    return [*OBJECT_COLUMNS, *_in_bands(OBJECT_FLUX_COLUMNS, config.bands)]
 
 
 def tile_columns(config: Config) -> list[Column]:
