@@ -14,7 +14,7 @@ import sep
 import skytree
 from skytree import demo
 
-TIMED, ROUNDS, WARM_UP = 20, 5, 50
+TIMED, WARM_UP = 20, 20
 
 
 def with_sep(image):
@@ -45,6 +45,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, default=256)
     parser.add_argument("--cutouts", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=5, help="of timing; the best counts")
     parser.add_argument("--method", default="tree")
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # some cutouts have too few stars
@@ -53,7 +54,9 @@ def main():
         return skytree.extract(image, gain=1.0, method=options.method, device="cpu").catalog
 
     images = list(cutouts(options.side, TIMED))
-    rounds = [[milliseconds(f, images) for f in (with_skytree, with_sep)] for _ in range(ROUNDS)]
+    rounds = [
+        [milliseconds(f, images) for f in (with_skytree, with_sep)] for _ in range(options.rounds)
+    ]
     ours, theirs = np.min(rounds, axis=0)
     print(f"{options.side}² pixels: {ours:.1f} ms, SEP {theirs:.1f} ms, ratio {ours / theirs:.1f}")
 

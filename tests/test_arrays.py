@@ -2,8 +2,11 @@
 
 import gc
 import pickle
+import re
+import runpy
 import shutil
 import sys
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -329,3 +332,11 @@ def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad):
 def test_a_bad_argument_is_named(data, options, message):
     with pytest.raises(skytree.SkytreeError, match=message):
         extract(noise((64, 64)) if data is ... else data, **options)
+
+
+def test_the_benchmark_gives_a_ratio_and_the_memory(monkeypatch, capsys):
+    benchmark = Path(__file__).parents[1] / "benchmarks/arrays.py"
+    monkeypatch.setattr(sys, "argv", ["", "--side", "64", "--cutouts", "2", "--rounds", "1"])
+    with warnings.catch_warnings():
+        runpy.run_path(str(benchmark), run_name="__main__")
+    assert re.search(r"ratio \d.*\nMemory over 2 cutouts: from \d", capsys.readouterr().out)

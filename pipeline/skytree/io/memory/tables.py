@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 from astropy import table, units
@@ -13,19 +13,21 @@ from skytree.io.fits.units import fits_unit
 
 
 def table_of(
-    columns: Iterable[Column], rows: Rows, flux_unit: units.UnitBase | str | None
+    columns: Sequence[Column], rows: Rows, flux_unit: units.UnitBase | str | None
 ) -> table.Table:
     """With units and descriptions, and with nulls masked."""
-    made = []
-    for column in columns:
-        values = np.array(rows[column.name])
-        unit = _unit(flux_unit if column.unit == FLUX else column.unit)
-        about = {"name": column.name, "unit": unit, "description": column.meaning, "copy": False}
-        if values.dtype.kind == "f" and (null := np.isnan(values)).any():
-            made.append(table.MaskedColumn(values, mask=null, fill_value=np.nan, **about))
-        else:
-            made.append(table.Column(values, **about))
-    return table.Table(made, copy=False)
+    # Plain arrays first: astropy is twice as slow at a table of its own columns.
+    made = table.Table({column.name: _masked(rows[column.name]) for column in columns}, copy=False)
+    for column, values in zip(columns, made.itercols(), strict=True):
+        values.description = column.meaning
+        values.unit = _unit(flux_unit if column.unit == FLUX else column.unit)
+    return made
+
+
+def _masked(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f" and (null := np.isnan(values)).any():
+        return np.ma.array(values, mask=null, fill_value=np.nan, copy=True)
+    return np.array(values)
 
 
 @functools.lru_cache(maxsize=64)

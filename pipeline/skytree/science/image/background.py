@@ -116,10 +116,8 @@ def _smooth_over_gaps(values: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Gaussian smoothing of the used cells that widens where it meets few of them."""
     result = np.full(values.shape, np.median(values[used]))
     for width in SKY_SMOOTHING * np.array([4, 2, 1]):
-        total, share = (
-            ndimage.gaussian_filter(plane, width, mode="constant")
-            for plane in (np.where(used, values - result, 0), used.astype(float))
-        )
+        planes = np.array([np.where(used, values - result, 0), used], float)
+        total, share = ndimage.gaussian_filter(planes, width, mode="constant", axes=(1, 2))
         result += total / (share + 0.03)
     return result
 
