@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from astropy.table import Table
+from astropy.table import Table, vstack
 
 import skytree
 
@@ -65,10 +65,16 @@ def main(images: list[Path], method: str, count: int, work: Path) -> None:
 
     faint = float(np.interp(-0.8, -np.minimum.accumulate(curve), tried))
     print(f"\nas_star at {faint:.2f} mag")
-    for number in (count // 2, 16 * count):
-        settings, options = {"method": method}, {"magnitudes": faint, "count": number}
-        (row,) = skytree.inject(images[0], settings, **options)
-        print(f"  --count {number:5}: {row['as_star']:.3f} ± {row['as_star_error']:.3f}")
+    for number, seeds in ((count // 2, 8), (4 * count, 1)):
+        options = {"overrides": {"method": method}, "magnitudes": faint, "count": number}
+        rows = vstack(
+            [skytree.inject(images[0], seed=seed, **options) for seed in range(seeds)],
+            metadata_conflicts="silent",
+        )
+        error = rows["as_star_error"].mean() / np.sqrt(seeds)
+        print(
+            f"  --count {number:4}, over {seeds} seeds: {rows['as_star'].mean():.3f} ± {error:.3f}"
+        )
 
 
 if __name__ == "__main__":

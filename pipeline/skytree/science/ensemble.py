@@ -170,10 +170,10 @@ def _lines(
     w, wx, wxx, wy, wxy = (
         np.bincount(group, weight * terms, len(fitted)) for terms in (x**0, x, x * x, y, x * y)
     )
-    wxx = wxx + SLOPE_PRIOR**-2
-    inverse = np.divide(1, w * wxx - wx**2, out=0 * w, where=fitted)
-    level, slope = (wxx * wy - wx * wxy) * inverse, (w * wxy - wx * wy) * inverse
-    return np.array([level, slope, np.sqrt(wxx * inverse)])
+    stiff = wxx + SLOPE_PRIOR**-2
+    inverse = np.divide(1, w * stiff - wx**2, out=0 * w, where=fitted)
+    level, slope = (stiff * wy - wx * wxy) * inverse, (w * wxy - wx * wy) * inverse
+    return np.array([level, slope, np.sqrt(stiff * inverse)])
 
 
 def _variance(errors: np.ndarray, doubt: np.ndarray, floors: tuple[float, float]) -> np.ndarray:
