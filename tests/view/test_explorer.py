@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import skytree
 from skytree import demo, demo_bands
+from skytree.cli import main
 from skytree.flags import Flag
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -109,6 +110,7 @@ def test_a_click_on_a_source_shows_its_row_flags_cutouts_and_branch(run, visit):
     source = flagged[flagged["snr"].argmax()]
     page.click("sky", source["x"], source["y"])
     expect(page.frame.locator("#source-title")).to_contain_text(str(source["id"]))
+    assert page.frame.locator("#source-title").inner_text().endswith(source["class"])
     shown = page.row()
     assert shown.keys() == {*rows.colnames} and shown["class"] == source["class"]
     assert float(shown["mag_total"]) == pytest.approx(source["mag_total"], abs=1e-3)
@@ -205,6 +207,16 @@ def test_a_blank_array_has_an_explorer_too(visit):
     page = visit(found.explore().html)
     page.click("sky", 20, 20)
     expect(page.frame.locator("#sky-status")).to_contain_text("0 rows in view")
+
+
+def test_the_command_renews_its_own_page_and_spares_a_users(run, tmp_path, capsys):
+    folder = shutil.copytree(run.directory, tmp_path / "run")
+    for tile in "tile1", "tile2":
+        assert main(["explore", str(folder), "--tile", tile]) == 0
+        assert f'"name": "{tile}"' in (folder / "explore.html").read_text(encoding="utf-8")
+    (folder / "explore.html").write_text("mine")
+    assert main(["explore", str(folder)]) == 2 and "not be overwritten" in capsys.readouterr().err
+    assert (folder / "explore.html").read_text() == "mine"
 
 
 def test_it_says_what_it_leaves_out(run, monkeypatch):

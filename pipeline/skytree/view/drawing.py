@@ -15,7 +15,7 @@ from skytree.catalog.flags import Flag
 from skytree.catalog.outlines import COLOURS, ellipses, kinds
 from skytree.core.pixels import Window
 from skytree.view.charts import Chart
-from skytree.view.stretch import stretched
+from skytree.view.stretch import Levels, signed, stretched
 
 CHART_INCHES, IMAGE_INCHES = (5.6, 4.0), (6.0, 6.0)
 # Of a star whose own size and shape say something of the PSF.
@@ -89,9 +89,14 @@ def extent(window: Window) -> tuple[float, float, float, float]:
 
 
 def draw_pixels(
-    ax: Axes, pixels: np.ndarray, window: Window, levels: tuple[float, float] | None = None
+    ax: Axes,
+    pixels: np.ndarray,
+    window: Window,
+    levels: Levels | None = None,
+    *,
+    is_residual: bool = False,
 ) -> None:
-    grey = stretched(pixels, levels)
+    grey = (signed if is_residual else stretched)(pixels, levels)
     ax.imshow(grey, GREYS, vmin=0, vmax=1, origin="lower", extent=extent(window))
 
 

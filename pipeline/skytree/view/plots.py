@@ -52,7 +52,9 @@ class Plots:
         if kind in (IMAGE, "significance"):
             drawing.draw_pixels(ax, pixels, window)
         elif kind in (MODEL, RESIDUAL):
-            drawing.draw_pixels(ax, pixels, window, self._images.levels(tile, kind))
+            drawing.draw_pixels(
+                ax, pixels, window, self._images.levels(tile, kind), is_residual=kind == RESIDUAL
+            )
         else:
             shown = ax.imshow(pixels, origin="lower", extent=drawing.extent(window))
             ax.figure.colorbar(shown, ax=ax, shrink=0.8)
@@ -110,7 +112,9 @@ class Plots:
         for number, source in enumerate(shown):
             ax = figure.add_subplot(down, across, number + 1)
             levels = self._images.levels(source["tile"], kind)
-            drawing.draw_pixels(ax, pixels[number], window_on(source, size), levels)
+            drawing.draw_pixels(
+                ax, pixels[number], window_on(source, size), levels, is_residual=kind == RESIDUAL
+            )
             drawing.draw_outlines(ax, Columns(shown[number : number + 1]))
             value = labels[number]
             text = f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 # In sigmas above the sky. Greys are linear below the knee, and white is the image's own top.
 BLACK, KNEE, LOWEST_WHITE, HIGHEST_WHITE = -2.0, 3.0, 6.0, 2000.0
+RESIDUAL_REACH = 15.0
 WHITE_PERCENTILE = 99.9
 SAMPLE_PIXELS = 100_000
 
@@ -20,6 +23,13 @@ def stretched(
     white = white or white_of(pixels, (sky, noise))
     first, last = np.arcsinh(np.array([BLACK, white]) / KNEE).tolist()
     return ((np.arcsinh((pixels - sky) / noise / KNEE) - first) / (last - first)).clip(0, 1)
+
+
+def signed(residual: np.ndarray, levels: Levels | None = None) -> np.ndarray:
+    """As `stretched`, but zero is mid grey, and too much model shows as well as too little."""
+    _, noise = levels or sky_and_noise(residual)
+    top = math.asinh(RESIDUAL_REACH / KNEE)
+    return (0.5 + np.arcsinh(residual / noise / KNEE) / (2 * top)).clip(0, 1)
 
 
 def sky_and_noise(pixels: np.ndarray) -> Levels:

@@ -21,7 +21,7 @@ from skytree.view import charts
 from skytree.view.explorer.trees import FRACTIONS, branches_of
 from skytree.view.images import IMAGE, MODEL, RESIDUAL, Images
 from skytree.view.results import Columns
-from skytree.view.stretch import stretched, white_of
+from skytree.view.stretch import signed, stretched, white_of
 from skytree.view.windows import Range, window_of
 
 WIDEST = 4096  # pixels of one tile, unless more are asked for
@@ -54,7 +54,7 @@ def gather(images: Images, tile: str | None, x: Range, y: Range) -> dict[str, An
         "panels": panels,
         "notes": list(dict.fromkeys(notes)),
         "outlines": {name: _packed(values.astype("f4")) for name, values in outlines.items()},
-        "kinds": _column(kinds(rows)),
+        "kinds": _column(kinds({"class": rows["class"], "is_primary": _is_whole(rows)})),
         "colours": COLOURS,
         "columns": [_described(images, name, rows[name]) for name in rows],
         "plots": list(_plots(rows)),
@@ -121,10 +121,11 @@ def _panel(images: Images, tile: str, window: Window, notes: list[str]) -> dict[
     sky, noise = images.levels(tile) or (0.0, 1.0)
     light = planes[IMAGE] - planes.pop("sky", sky)
     layers = {SEGMENTS: _hues(planes.pop(SEGMENTS))} if SEGMENTS in planes else {}
-    # One stretch for all three, so that a model looks like its source.
+    # One stretch for both, so that a model looks like its source.
     white = white_of(planes[IMAGE], (sky, noise))
     for kind, pixels in planes.items():
-        greys = stretched(pixels, (sky * (kind == IMAGE), noise), white)
+        levels = sky * (kind == IMAGE), noise
+        greys = signed(pixels, levels) if kind == RESIDUAL else stretched(pixels, levels, white)
         layers[kind] = np.nan_to_num(1.5 + greys * (GREY_LEVELS - 1)).astype("u1")
     fwhm = float(np.ma.filled(images.about(tile)["fwhm"], 3.0))
     return {
@@ -135,6 +136,11 @@ def _panel(images: Images, tile: str, window: Window, notes: list[str]) -> dict[
         "layers": {kind: _packed(values) for kind, values in layers.items()},
         "branches": {name: _packed(v) for name, v in branches_of(light / noise, fwhm).items()},
     }
+
+
+def _is_whole(rows: Rows) -> np.ndarray:
+    """Each tile is shown apart, so a source keeps its class's colour though another saw it too."""
+    return rows["is_primary"] | (rows["flags"] & Flag.DUPLICATE > 0)
 
 
 def _hues(labels: np.ndarray) -> np.ndarray:

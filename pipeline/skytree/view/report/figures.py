@@ -21,7 +21,7 @@ from skytree.view.charts import Chart
 DPI = 120
 CHART_INCHES, PICTURE_INCHES = (4.4, 3.2), 4.8
 # Fixed, since a layout engine would draw each figure twice.
-CHART_AXES, MAP_AXES = (0.18, 0.15, 0.79, 0.75), (0.16, 0.2, 0.76, 0.76)
+CHART_AXES, MAP_AXES = (0.21, 0.15, 0.73, 0.75), (0.16, 0.2, 0.76, 0.76)
 JPEG_QUALITY = 80
 FAINTEST_PSF = 1e-4  # of its peak
 
@@ -36,10 +36,10 @@ def chart(drawn: Chart) -> str:
 def picture(
     title: str, pixels: np.ndarray, window: Window, levels: tuple[float, float], rows: Rows | None
 ) -> str:
-    """A window of pixels that fills its figure, with the outlines of any rows."""
+    """A window of pixels that fills its figure, with these rows' outlines; or a residual, for None."""
 
     def draw(ax: Axes) -> None:
-        drawing.draw_pixels(ax, pixels, window, levels)
+        drawing.draw_pixels(ax, pixels, window, levels, is_residual=rows is None)
         if rows is not None:
             drawing.draw_outlines(ax, rows)
         ax.set_axis_off()

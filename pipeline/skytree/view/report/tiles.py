@@ -66,8 +66,10 @@ def pictures(examples: Sequence[Example], scratch: Path, *, residuals: bool) -> 
         outlined = {name: values[inside] for name, values in rows.items()}
         shown = [figures.picture("Sources", pixels, window, example.levels, outlined)]
         if residuals:
-            left, levels = example.model.residual(pixels, rows, window), (0, example.levels[1])
-            shown.append(figures.picture("Less the sky and the model", left, window, levels, None))
+            left = example.model.residual(pixels, rows, window)
+            shown.append(
+                figures.picture("Less the sky and the model", left, window, example.levels, None)
+            )
         place = f"x {window.x0} to {window.x1}, y {window.y0} to {window.y1}"
         parts.append(f"<h3>{escape(example.title)} ({place})</h3>")
         parts.append(f'<div class="figures pictures">{"".join(shown)}</div>')
