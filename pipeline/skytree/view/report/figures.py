@@ -36,7 +36,7 @@ def chart(drawn: Chart) -> str:
 def picture(
     title: str, pixels: np.ndarray, window: Window, levels: tuple[float, float], rows: Rows | None
 ) -> str:
-    """A window of pixels that fills its figure, with these rows' outlines; or a residual, for None."""
+    """A window of pixels with these rows' outlines; or, with no rows, of a residual."""
 
     def draw(ax: Axes) -> None:
         drawing.draw_pixels(ax, pixels, window, levels, is_residual=rows is None)
