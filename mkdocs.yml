@@ -11,6 +11,7 @@ validation:
   unrecognized_links: warn
 
 theme: { name: readthedocs, highlightjs: false } # which would load from the network
+extra_css: [site.css]
 markdown_extensions: [tables, fenced_code, { toc: { permalink: true } }]
 hooks: [docs/commands_hook.py]
 plugins:
