@@ -40,6 +40,15 @@ def test_unrelated_stars_match_nothing_even_in_two_clusters(seed):
     assert astrometry.find_pattern(stars, references, REACH, WIDTH, may_turn=False) is None
 
 
+@pytest.mark.parametrize("shared", [0, 25])
+def test_a_dense_patch_of_references_beside_a_cluster_gives_the_true_match_or_none(shared):
+    rng = np.random.default_rng(shared)
+    patch = scattered(rng, 3000, half=70)
+    stars = rng.permutation(np.append(blurred(rng, np.full(275, 200), 60), patch[:shared]))
+    match = solved(stars, patch[astrometry.resolved(patch, WIDTH)] + 10)
+    assert abs(match.affine(patch) - patch - 10).max() < 1 if shared else match is None
+
+
 def test_a_shift_is_fitted_as_a_shift_and_a_shear_as_a_shear():
     rng = np.random.default_rng(0)
     places = scattered(rng, 60)

@@ -8,15 +8,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 from scipy.spatial import KDTree
 from scipy.special import gammainc
 
 FEWEST_MATCHES = 5
+SQUARE = 4.0
 VOTERS, MOST_PAIRS = 300, 100_000
 MOST_CELLS = 100  # of the map of votes, from its middle to its edge
-NEIGHBOURHOOD = 8  # cells either way of a peak, which give the level of chance votes
+NEIGHBOURHOOD = 11  # cells across a peak, which give the level of chance votes
 FALSE_ALARM = 1e-3
 MOST_TURN = 0.05  # radians; and the same for the log of the scale
 CLIP = 4.0
@@ -51,6 +54,13 @@ class Match:
     references: np.ndarray
 
 
+def resolved(references: np.ndarray, width: float) -> np.ndarray:
+    """The indices of those that an image could show: the first in each square of some PSF widths."""
+    (known,) = np.nonzero(np.isfinite(references))
+    squares = np.round(references[known] / (SQUARE * width))
+    return known[np.sort(np.unique(squares, return_index=True)[1])]
+
+
 def find_pattern(
     stars: np.ndarray, references: np.ndarray, reach: float, width: float, *, may_turn: bool
 ) -> Affine | None:
@@ -68,14 +78,14 @@ def find_pattern(
     middle = places.mean()
     step = 2 * cell / max(abs(places - middle).max(), cell)
     rings = int(min(reach / (2 * cell), MOST_TURN / step + 1)) if may_turn else 0
-    most, best, trials = 0, None, 0
+    most, best, trials = 0.0, None, 0
     for ring in range(rings + 1):
         before = most
         for turn in step * np.array([*_ring(ring)]):
-            votes, shift, chance = _vote(offsets - turn * (places - middle), reach, cell)
+            excess, shift, chance = _vote(offsets - turn * (places - middle), reach, cell)
             trials += 1
-            if votes > most and votes >= FEWEST_MATCHES and chance * trials < FALSE_ALARM:
-                most, best = votes, Affine(shift - turn * middle, turn)
+            if excess > most and chance * trials < FALSE_ALARM:
+                most, best = excess, Affine(shift - turn * middle, turn)
         if best and most == before:
             break
     return best
@@ -140,26 +150,35 @@ def _ring(radius: int) -> Iterator[complex]:
     return (complex(x, y) for x in steps for y in steps if round(math.hypot(x, y)) == radius)
 
 
-def _vote(offsets: np.ndarray, reach: float, cell: float) -> tuple[int, complex, float]:
-    """The most offsets in any 2×2 cells; their median; and the chance of so many anywhere."""
+@cache
+def _within_reach(half: int) -> np.ndarray:
+    """The share of each place's neighbourhood that lies inside the map's circle."""
+    squares = np.arange(1 - half, half) ** 2
+    inside = (squares + squares[:, None] <= (half - 2) ** 2).astype(np.float32)
+    return uniform_filter(inside, NEIGHBOURHOOD).clip(0.25)
+
+
+def _vote(offsets: np.ndarray, reach: float, cell: float) -> tuple[float, complex, float]:
+    """The 2×2 cells whose votes most exceed their neighbours': by how many, at what offset, and the
+    chance of that anywhere. In a cluster of stars, chance votes pile up in one part of the map.
+    """
     half = math.ceil(reach / cell) + 1
     offsets = offsets[abs(offsets) <= reach]
-    if not len(offsets):
-        return 0, 0, 1.0
     x, y = (np.floor(part / cell).astype(int) + half for part in (offsets.real, offsets.imag))
     counts = np.bincount(y * 2 * half + x, minlength=4 * half**2).reshape(2 * half, -1)
-    votes = counts[1:] + counts[:-1]
+    votes = (counts[1:] + counts[:-1]).astype(np.float32)
     votes = votes[:, 1:] + votes[:, :-1]
-    row, column = (int(index) for index in np.unravel_index(votes.argmax(), votes.shape))
-    most = int(votes[row, column])
-    # A cluster of stars piles chance votes up in one part of the map.
-    around = counts[
-        tuple(slice(max(i - NEIGHBOURHOOD, 0), i + NEIGHBOURHOOD) for i in (row, column))
-    ]
-    level = 4 * max((around.sum() - most) / around.size, len(offsets) / (math.pi * half**2))
+    level = uniform_filter(votes, NEIGHBOURHOOD) - votes * (4 / NEIGHBOURHOOD**2)
+    level = np.maximum(level / _within_reach(half), 4 * len(offsets) / (math.pi * half**2))
+    row, column = np.unravel_index(np.argmax(np.sqrt(votes) - np.sqrt(level)), votes.shape)
     winners = offsets[((y - row) >> 1 == 0) & ((x - column) >> 1 == 0)]
-    shift = complex(np.median(winners.real), np.median(winners.imag))
-    return most, shift, float(gammainc(most, level)) * votes.size
+    if len(winners) < FEWEST_MATCHES:
+        return 0, 0, 1.0
+    shift, expected = (
+        complex(np.median(winners.real), np.median(winners.imag)),
+        float(level[row, column]),
+    )
+    return len(winners) - expected, shift, float(gammainc(len(winners), expected)) * votes.size
 
 
 def _fit(

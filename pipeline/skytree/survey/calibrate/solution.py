@@ -87,7 +87,7 @@ def solve(tile: Tile, stars: Stars, standards: Standards, *, may_turn: bool) -> 
         return x + 1j * y - complex(*centre)
 
     places, wanted = stars.x + 1j * stars.y - complex(*centre), placed(tile.wcs, slice(None))
-    (known,) = np.nonzero(np.isfinite(wanted))
+    known = astrometry.resolved(wanted, stars.fwhm)
     reach = reach_of(tile, stars)
     guess = astrometry.find_pattern(places, wanted[known], reach, stars.fwhm, may_turn=may_turn)
     if guess is None:
