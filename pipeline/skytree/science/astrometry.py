@@ -16,7 +16,7 @@ from scipy.spatial import KDTree
 from scipy.special import gammainc
 
 FEWEST_MATCHES = 5
-SQUARE = 4.0
+SQUARE = 4.0  # PSF widths
 VOTERS, MOST_PAIRS = 300, 100_000
 MOST_CELLS = 100  # of the map of votes, from its middle to its edge
 NEIGHBOURHOOD = 11  # cells across a peak, which give the level of chance votes
@@ -55,7 +55,7 @@ class Match:
 
 
 def resolved(references: np.ndarray, width: float) -> np.ndarray:
-    """The indices of those that an image could show: the first in each square of some PSF widths."""
+    """The indices of those that an image could show: the first in each `SQUARE`."""
     (known,) = np.nonzero(np.isfinite(references))
     squares = np.round(references[known] / (SQUARE * width))
     return known[np.sort(np.unique(squares, return_index=True)[1])]

@@ -75,7 +75,7 @@ def run_survey(
         with clock.timing("tiles"):
             outcomes = _process_tiles(session, progress)
         with clock.timing("merge"):
-            counts = _write_tables(config, session, outcomes)
+            counts = _write_tables(config, session, outcomes, progress)
         session.dismiss_workers()
 
         clock.seconds["total"] = time.perf_counter() - started
@@ -106,7 +106,9 @@ def _process_tiles(session: Session, progress: Progress) -> dict[str, Outcome]:
     return outcomes
 
 
-def _write_tables(config: Config, session: Session, outcomes: dict[str, Outcome]) -> Record:
+def _write_tables(
+    config: Config, session: Session, outcomes: dict[str, Outcome], progress: Progress
+) -> Record:
     """Write them into the scratch folder, and count their rows. `outcomes` gain what is found."""
     workers, scratch = session.pool, session.scratch
     tiles = {
@@ -125,7 +127,9 @@ def _write_tables(config: Config, session: Session, outcomes: dict[str, Outcome]
     counts: Record = {}
     pieces: Iterable[table.Piece] = map(workers.result, pending)
     if light_curves.are_wanted(config, [tiles[job.tile.name] for job in shared]):
-        curves = light_curves.write_light_curves(jobs, parts, list(pieces), zeropoints, workers)
+        curves = light_curves.write_light_curves(
+            jobs, parts, list(pieces), zeropoints, workers, progress
+        )
         pieces, counts = curves.pieces, curves.record
         findings.append(curves.findings)
     for found in findings:

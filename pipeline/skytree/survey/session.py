@@ -98,7 +98,7 @@ def open_session(
                 from skytree.survey.calibrate.correct import correct_tiles
 
                 with clock.timing("calibration"):
-                    jobs, findings = correct_tiles(jobs, reference, workers)
+                    jobs, findings = correct_tiles(jobs, reference, workers, means.progress)
                 done = results_of(jobs)
             yield Session(tiles, jobs, done, findings, workers, scratch, hired.close)
 

@@ -149,6 +149,25 @@ def test_each_band_has_its_own_fluxes_and_points(tmp_path):
         )
 
 
+def test_exposures_without_a_wcs_a_date_or_a_measurement_are_told(series, tmp_path, monkeypatch):
+    for number in (1, 2, 3):
+        shutil.copy(series.with_name(f"epoch00{number}.fits"), tmp_path / f"{number}.fits")
+    fits.delval(tmp_path / "2.fits", "MJD-OBS")
+    fits.writeto(tmp_path / "4.fits", fits.getdata(tmp_path / "1.fits"))
+    measure = remeasure._measure
+    monkeypatch.setattr(
+        remeasure, "_measure", lambda job, **k: 1 / (job.tile.name != "3") and measure(job, **k)
+    )
+    done = run(tmp_path / "?.fits", tmp_path / "out")
+    _, undated, crashed, bare = done.tiles["notes"]
+    assert "no date" in undated and "left out of the light" in crashed and "no light curve" in bare
+    with pytest.warns(UserWarning, match="2 has no date"):
+        curve = done.light_curve(done.objects["object_id"][done.objects["n_epochs"] == 3][0])
+    assert list(curve["tile"]) == ["1"]
+    alone = run(tmp_path / "4.fits", tmp_path / "bare", {"output.light_curves": True})
+    assert not len(alone.light_curve(alone.objects["object_id"][0]))
+
+
 @pytest.mark.parametrize("bad", [1, 2**70, "star", 1.5, None])
 def test_an_unknown_object_is_named(done, bad):
     with pytest.raises(skytree.SkytreeError, match=r"^object_id: no object has"):

@@ -92,7 +92,9 @@ def read_reference(path: Path, bands: Sequence[str]) -> Reference:
     east, north = (_named(table, keys) for keys in MOTION_KEYS)
     if east and north:
         for name, column in (("pmra", east), ("pmdec", north)):
-            columns[name] = np.nan_to_num(numbers(column)) * _mas_per_year(path, column)
+            columns[name] = np.nan_to_num(numbers(column), posinf=0, neginf=0) * _mas_per_year(
+                path, column
+            )
         if epoch := _named(table, EPOCH_KEYS):
             columns["epoch"] = numbers(epoch)
             if not (abs(columns["epoch"] - 2000) <= 200).all():

@@ -18,9 +18,8 @@ import numpy as np
 
 from skytree.core.pixels import Window
 from skytree.core.sphere import ARCSEC
-from skytree.io.source import discard_unpacked
 from skytree.io.tables.reference import GAIA, Reference
-from skytree.io.tile import FailedTile, Tile
+from skytree.io.tile import Tile
 from skytree.survey import cache
 from skytree.survey.calibrate.offsets import in_band, solve_against
 from skytree.survey.calibrate.partners import footprint, partner_of
@@ -28,7 +27,8 @@ from skytree.survey.calibrate.solution import Solution, Standards, reach_of, sol
 from skytree.survey.calibrate.stars import Stars
 from skytree.survey.cluster.devices import on_a_working_device
 from skytree.survey.cluster.pool import Pool
-from skytree.survey.cluster.tasks import outcome_of
+from skytree.survey.cluster.progress import Progress
+from skytree.survey.cluster.tasks import on_each_tile
 from skytree.survey.job import Findings, Job
 
 REFERENCE = "reference"  # also the name of its file in the scratch folder
@@ -74,19 +74,19 @@ class Fitted:
 
 
 def correct_tiles(
-    jobs: Sequence[Job], reference: Reference | None, pool: Pool
+    jobs: Sequence[Job], reference: Reference | None, pool: Pool, progress: Progress
 ) -> tuple[list[Job], dict[str, Findings]]:
     """The jobs with their tiles corrected, and what was done to each. The earliest come first."""
     if reference:
         reference.save(jobs[0].run_scratch / REFERENCE)
-    pending = [pool.submit(partial(_to_reference, job), rank) for rank, job in enumerate(jobs)]
-    tiles = []
-    for job, future in zip(jobs, pending, strict=True):
-        if isinstance(bands := outcome_of(future, job, pool), FailedTile):
-            bands = [
-                Fitted(band).noting(f"not calibrated: {bands.cause}") for band in job.tile.bands
-            ]
-        tiles.append(bands)
+    found, failed = on_each_tile(jobs, lambda job: partial(_to_reference, job), pool, progress)
+    tiles = [
+        found.get(tile.name)
+        or [
+            Fitted(band).noting(f"not calibrated: {failed[tile.name].cause}") for band in tile.bands
+        ]
+        for tile in (job.tile for job in jobs)
+    ]
     if jobs[0].config.calibration.align:
         tiles = _aligned(tiles, pool)
     _stars_cache(jobs[0]).keep_only({band.entry for bands in tiles for band in bands if band.entry})
@@ -103,10 +103,7 @@ def _stars_cache(job: Job) -> cache.Cache:
 
 def _to_reference(job: Job) -> list[Fitted]:
     """Find each band's stars, and fit them to the reference if there is one."""
-    try:
-        bands = [_with_stars(job, band) for band in job.tile.bands]
-    finally:
-        discard_unpacked(job.tile, job.run_scratch)
+    bands = [_with_stars(job, band) for band in job.tile.bands]
     if not job.config.calibration.reference:
         return bands
     reference = Reference.load(job.run_scratch / REFERENCE)

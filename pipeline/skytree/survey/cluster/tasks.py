@@ -7,7 +7,7 @@ import math
 import shutil
 import traceback
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -115,13 +115,29 @@ class _Underway:
         return _failure(self.job, self._error) if self._error else self._result
 
 
-def outcome_of(future: Future[T], job: Job, pool: Pool) -> T | FailedTile:
-    """Wait for a task on one tile, whose failure need stop no other."""
-    pool.wait([future])
-    if error := future.exception():
-        _raise_if_fatal(error)
-        return _failure(job, error)
-    return future.result()
+def on_each_tile(
+    jobs: Sequence[Job], task_for: Callable[[Job], Task[T]], pool: Pool, progress: Progress
+) -> tuple[dict[str, T], dict[str, FailedTile]]:
+    """One more pass over the tiles' pixels: the results by name, and the failures."""
+    results, failures = {}, {}
+    tasks = (partial(_then_tidy, task_for(job), job) for job in jobs)
+    with progress.counting(sum(job.pixels for job in jobs)):
+        for job, future in zip(jobs, pool.in_turn(tasks), strict=True):
+            pool.wait([future])
+            if error := future.exception():
+                _raise_if_fatal(error)
+                failures[job.tile.name] = _failure(job, error)
+            else:
+                results[job.tile.name] = future.result()
+            progress.advance(job.pixels)
+    return results, failures
+
+
+def _then_tidy(task: Task[T], job: Job) -> T:
+    try:
+        return task()
+    finally:
+        discard_unpacked(job.tile, job.run_scratch)
 
 
 def _raise_if_fatal(error: BaseException) -> None:

@@ -22,9 +22,9 @@ from skytree.config import Config
 from skytree.core.sphere import gaps_between
 from skytree.io.tables import catalog
 from skytree.io.tables.rows import read_rows, write_rows
-from skytree.io.tile import FailedTile, Tile
+from skytree.io.tile import Tile
 from skytree.survey.calibrate.partners import footprint
-from skytree.survey.cluster.tasks import outcome_of
+from skytree.survey.cluster.tasks import on_each_tile
 from skytree.survey.job import Findings, Finished, Job
 from skytree.survey.objects import files
 from skytree.survey.objects.link import Part
@@ -35,7 +35,8 @@ from skytree.survey.tile.rows import MAG_PER_LOG, typed
 
 if TYPE_CHECKING:
     from skytree.science.ensemble import Ensemble
-    from skytree.survey.cluster.pool import Pool
+    from skytree.survey.cluster.pool import Pool, Task
+    from skytree.survey.cluster.progress import Progress
 
 Columns = dict[str, np.ndarray]
 
@@ -84,49 +85,47 @@ def write_light_curves(
     pieces: Sequence[Piece],
     zeropoints: Mapping[str, float],
     pool: Pool,
+    progress: Progress,
 ) -> Written:
     """Write the file into the scratch folder."""
     config, scratch = jobs[0].config, jobs[0].run_scratch
-    numbered = list(
-        zip(itertools.accumulate((p.count for p in pieces), initial=0), pieces, strict=False)
-    )
-    caps, pending, reached = np.array([piece.cap() for piece in pieces]), {}, {}
-    for rank, job in enumerate(jobs):
-        gaps = np.min([gaps_between(caps, footprint(band)) for band in job.tile.bands], axis=0)
-        if len(near := np.flatnonzero(gaps <= 0)):
-            name, its_pieces = job.tile.name, [numbered[index] for index in near]
-            task = partial(visit_tile, job, parts[name], its_pieces, zeropoints)
-            pending[name], reached[name] = pool.submit(task, rank), near
-    outcomes = {
-        job.tile.name: outcome_of(pending[job.tile.name], job, pool)
-        for job in jobs
-        if job.tile.name in pending
-    }
-    visits = {name: found for name, found in outcomes.items() if isinstance(found, list)}
-    light_cache(config.output.directory).keep_only({v.entry for vs in visits.values() for v in vs})
+    firsts = [*itertools.accumulate((piece.count for piece in pieces), initial=0)]
+    caps = np.array([piece.cap() for piece in pieces])
+    reached = {job.tile.name: _reached(caps, job.tile) for job in jobs}
 
+    def visit(job: Job) -> Task[list[Visit]]:
+        near = [(firsts[index], pieces[index]) for index in reached[job.tile.name]]
+        return partial(visit_tile, job, parts[job.tile.name], near, zeropoints)
+
+    visits, failed = on_each_tile([j for j in jobs if reached[j.tile.name]], visit, pool, progress)
+    light_cache(config.output.directory).keep_only({bands[0].entry for bands in visits.values()})
     exposures = pool.result(pool.submit(partial(_with_ensembles, visits, zeropoints)))
+
     covering: list[list[Exposure]] = [[] for _ in pieces]
     for exposure in exposures:
         for index in reached[exposure.name]:
             covering[index].append(exposure)
-    futures = [
-        pool.submit(partial(_curves, config, piece, first, its_exposures), rank)
-        for rank, ((first, piece), its_exposures) in enumerate(zip(numbered, covering, strict=True))
-    ]
-    done = [pool.result(future) for future in futures]
+    tasks = (
+        partial(_curves, config, *given) for given in zip(pieces, firsts, covering, strict=False)
+    )
+    done = [pool.result(future) for future in pool.in_turn(tasks)]
     summaries = [part.summary for part in parts.values()]
     _write(config, exposures, [path for _, paths in done for path in paths], summaries, scratch)
+
     notes = _notes(exposures, parts)
+    notes |= {name: [f"left out of the light curves: {t.cause}"] for name, t in failed.items()}
     notes |= {
-        t.name: [f"left out of the light curves: {t.cause}"]
-        for t in outcomes.values()
-        if isinstance(t, FailedTile)
+        j.tile.name: ["it has no WCS, so it is in no light curve"] for j in jobs if not j.tile.wcs
     }
     pieces = [piece for piece, _ in done]
     points = sum(int(piece.rows()["n_points"].sum()) for piece in pieces)
     record = {"points": points, "most_variable": _most_variable(pieces)}
     return Written(pieces, record, {name: Findings(notes=its) for name, its in notes.items()})
+
+
+def _reached(caps: np.ndarray, tile: Tile) -> list[int]:
+    gaps = np.min([gaps_between(caps, footprint(band)) for band in tile.bands], axis=0)
+    return np.flatnonzero(gaps <= 0).tolist()
 
 
 def _most_variable(pieces: Sequence[Piece]) -> list[dict[str, Any]]:

@@ -14,7 +14,6 @@ import numpy as np
 from skytree.catalog.objects import SPOILT
 from skytree.config import Photometry
 from skytree.core.pixels import Window
-from skytree.io.source import discard_unpacked
 from skytree.io.tables.rows import read_rows, write_rows
 from skytree.io.tile import Tile
 from skytree.io.wcs.celestial import SkyWcs
@@ -70,11 +69,8 @@ def visit_tile(
         for o in on_bands
     ]
     entry = light_cache(job.config.output.directory).entry(job.fingerprint, places)
-    try:
-        measure = partial(_measure, on_bands=on_bands)
-        measured = cache.load_or_make(entry, partial(on_a_working_device, measure, job))
-    finally:
-        discard_unpacked(job.tile, job.run_scratch)
+    measure = partial(on_a_working_device, partial(_measure, on_bands=on_bands), job)
+    measured = cache.load_or_make(entry, measure)
     return [
         _visit(
             job, band, part, entry, objects, {n: measured[f"{n}{i}"] for n in MEASURED}, zeropoints

@@ -22,6 +22,7 @@ from skytree.io.write.owned import OwnedFolder
 from skytree.survey.calibrate.correct import correct_tiles
 from skytree.survey.cluster.devices import backend_for
 from skytree.survey.cluster.pool import Pool
+from skytree.survey.cluster.progress import Progress
 from skytree.survey.job import Job
 from skytree.survey.register import remembered
 from skytree.survey.selection.plan import checked_plan, depth_of, flux_of
@@ -98,5 +99,5 @@ def _job_for(survey: Config, name: str | None, scratch: Path) -> tuple[Job, list
     reference = (
         read_reference(calibration.reference, survey.bands) if calibration.reference else None
     )
-    jobs, findings = correct_tiles(jobs, reference, Pool())
+    jobs, findings = correct_tiles(jobs, reference, Pool(), Progress(quiet=True))
     return jobs[-1], list(findings[chosen.name].notes)

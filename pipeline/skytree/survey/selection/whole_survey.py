@@ -13,7 +13,6 @@ from astropy.table import Table
 from skytree.catalog.selection import BY_PIXEL_COLUMNS, BY_TILE_COLUMNS, SURVEY_COLUMNS
 from skytree.config import Config
 from skytree.config.values import integer
-from skytree.io.source import discard_unpacked
 from skytree.io.tables import catalog, csv_text
 from skytree.io.tile import FailedTile
 from skytree.io.write.owned import OwnedFolder
@@ -21,7 +20,7 @@ from skytree.survey import cache
 from skytree.survey.cluster.devices import on_a_working_device
 from skytree.survey.cluster.launcher import Launcher
 from skytree.survey.cluster.progress import Progress
-from skytree.survey.cluster.tasks import outcome_of
+from skytree.survey.cluster.tasks import on_each_tile
 from skytree.survey.job import Effort, Job
 from skytree.survey.selection import sky_map
 from skytree.survey.selection.plan import Plan, checked_plan, depth_of
@@ -54,11 +53,11 @@ def measure_selection(
             failed = {t.name: t for t in session.tiles if isinstance(t, FailedTile)}
             failed |= _without_zeropoint(session.jobs)
             grid = sky_map.Grid.suiting([job.tile for job in session.jobs], nside)
-            depths = _on_each_tile(session, failed, _depth, "depths", (), Progress(quiet=True))
+            depths = _kept_or_made(session, failed, _depth, "depths", (), Progress(quiet=True))
             plan = plan.about(float(np.median([depth["mag"] for depth in depths.values()])))
             task = partial(_try_tile, plan=plan, grid=grid)
             inputs = plan, grid and grid.cell_nside
-            tiles = _on_each_tile(session, failed, task, "trials", inputs, progress)
+            tiles = _kept_or_made(session, failed, task, "trials", inputs, progress)
             scores, written = _write(session.scratch, plan, grid, tiles)
             owned = OwnedFolder(config.output.directory)
             owned.remove(set(names) - set(written))
@@ -106,10 +105,10 @@ def _notes(session: Session) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _on_each_tile(
+def _kept_or_made(
     session: Session,
     failed: dict[str, FailedTile],
-    task: Callable[[Job], Mapping[str, Any]],
+    task: Callable[[Job], dict[str, Any]],
     kind: str,
     inputs: object,
     progress: Progress,
@@ -117,26 +116,17 @@ def _on_each_tile(
     """The arrays that a task gives for each tile. `failed` gains those for which it gives none."""
     jobs = [job for job in session.jobs if job.tile.name not in failed]
     kept = cache.Cache(jobs[0].config.output.directory, kind)
-    entries = [kept.entry(job.fingerprint, inputs) for job in jobs]
-    tasks = (partial(_cached, task, job, entry) for job, entry in zip(jobs, entries, strict=True))
-    results = {}
-    with progress.counting(sum(job.pixels for job in jobs)):
-        for job, future in zip(jobs, session.pool.in_turn(tasks), strict=True):
-            if isinstance(outcome := outcome_of(future, job, session.pool), FailedTile):
-                failed[outcome.name] = outcome
-            else:
-                results[job.tile.name] = outcome
-            progress.advance(job.pixels)
+    entries = {job.tile.name: kept.entry(job.fingerprint, inputs) for job in jobs}
+
+    def cached(job: Job) -> Callable[[], Columns]:
+        make = partial(on_a_working_device, task, job)
+        return partial(cache.load_or_make, entries[job.tile.name], make)
+
+    results, more_failed = on_each_tile(jobs, cached, session.pool, progress)
+    failed |= more_failed
     require_some([*results, *failed.values()])
-    kept.keep_only(entries)
+    kept.keep_only(entries.values())
     return results
-
-
-def _cached(task: Callable[[Job], Any], job: Job, entry: Path) -> Columns:
-    try:
-        return cache.load_or_make(entry, partial(on_a_working_device, task, job))
-    finally:
-        discard_unpacked(job.tile, job.run_scratch)
 
 
 def _depth(job: Job) -> dict[str, float]:
