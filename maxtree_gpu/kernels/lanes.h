@@ -109,6 +109,8 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 DEVICE void add_atomically(int* cell, int value) { atomicAdd(cell, value); }
 DEVICE void add_atomically(int64* cell, int64 value) { atomicAdd((uint64*)cell, uint64(value)); }
 
+DEVICE void raise_atomically(int* cell, int value) { atomicMax(cell, value); }
+
 DEVICE void add_lanes_atomically(int* row, int x, int width, Ints values) {
     if (values != 0 && x + lane_index() < width) atomicAdd(row + x + lane_index(), values);
 }
@@ -258,6 +260,10 @@ DEVICE void store_lanes(T* row, int x, int width, Lanes values) {
 template <class T>
 DEVICE void add_atomically(T* cell, T value) {
     *cell += value;
+}
+
+DEVICE void raise_atomically(int* cell, int value) {
+    if (value > *cell) *cell = value;
 }
 
 // To the cells from x, which is not negative, to the right. The sums wrap around.

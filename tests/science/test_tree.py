@@ -50,7 +50,7 @@ def test_a_card_gives_the_cpus_rows_and_images_bit_for_bit(card, shape):
 
 @needs_emulator
 def test_a_card_that_measures_wrongly_is_refused_at_its_first_use():
-    wrong = "light += overlap * stamp", "light += 0.999f * overlap * stamp"
+    wrong = "light += overlap * (stamp", "light += 0.999f * overlap * (stamp"
     with fake_cupy.installed(edit=wrong), pytest.raises(DeviceError, match="differs from the CPU"):
         calibrate(np.zeros((64, 64)), method="tree", device="cuda")
 

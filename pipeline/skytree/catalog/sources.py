@@ -61,6 +61,8 @@ MEASURED = (
         "spread", "", "PSF-weighted size: 0 for a star, 1 at a radius of half a PSF width", "f4"
     ),
     Column("spread_error", "", "Error of spread", "f4"),
+    Column("chi2", "", "Reduced chi-squared of the models within two half-light radii", "f4"),
+    Column("sharpness", "", "Central pixel over that of the best PSF, less 1: 0 for a star", "f4"),
     Column("filter_fwhm", "pix", "Width of the filter in whose tree the source was found", "f4"),
     Column("peak", "", "Level of the top of the source's branch, in sigma", "f4"),
     Column("contrast", "", "Height of the peak above the branch's saddle, in sigma", "f4"),

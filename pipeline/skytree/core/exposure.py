@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from skytree.core.pixels import Window
 
 if TYPE_CHECKING:
@@ -29,3 +31,13 @@ class Exposure:
     weight: Array
     mask: Array
     inverse_gain: float
+
+    def mask_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return nearest(self.mask, x, y, self.backend)
+
+
+def nearest(plane: Array, x: np.ndarray, y: np.ndarray, backend: Backend) -> np.ndarray:
+    """A device's plane at the pixels nearest to these places, on the host."""
+    places = np.floor(np.array([y, x]) + 0.5).astype(int)
+    pixels = np.ravel_multi_index(tuple(places), plane.shape, mode="clip")
+    return backend.to_host(plane.reshape(-1).take(backend.asarray(pixels)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from skytree.science.detect.trees import Cuts
 from skytree.science.extraction import Columns, Extraction
 from skytree.science.first_use import require_same_results
 from skytree.science.fit.render import render
-from skytree.science.image.transfer import HOST, to_device
+from skytree.science.image.transfer import to_device
 from skytree.science.objects.classes import classify
 from skytree.science.targets import Targets
 
@@ -31,25 +31,18 @@ __all__ = [
     "upload",
 ]
 
-MODULES = {"tree": "skytree.science.tree", "model": "skytree.science.fit.method"}
+MODULES = {"tree": "skytree.science.tree", "model": "skytree.science.model"}
 
 
 class Method(Protocol):
-    """A module that makes catalogs. Each is given calibrations of its own making."""
-
-    ON_DEVICE: bool  # whether its pixels live on the device, or only its trees
-
-    def calibrate(
-        self, source: PixelSource, known: Calibration, false_per_megapixel: float, backend: Backend
-    ) -> Calibration:
-        """Add the scales' noise and thresholds, and whatever else the method must know."""
+    """A module that makes catalogs."""
 
     def extract(
         self,
         pixels: Pixels,
         window: Window,
         core: Window,
-        calibration: Any,
+        calibration: Calibration,
         apertures: Sequence[float],
         backend: Backend,
     ) -> Extraction:
@@ -65,7 +58,7 @@ class Method(Protocol):
         self,
         pixels: Pixels,
         window: Window,
-        calibration: Any,
+        calibration: Calibration,
         targets: Targets,
         apertures: Sequence[float],
         backend: Backend,
@@ -74,13 +67,12 @@ class Method(Protocol):
 
 
 def method_named(name: str) -> Method:
-    """Loaded when first wanted, since the fitter takes a second to import."""
     return importlib.import_module(MODULES[name])
 
 
 def upload(pixels: Pixels, method: str, device: Device) -> Pixels:
     """The pixels where a method wants them, so that no stage sends them again."""
-    return to_device(pixels, _pixel_backend(method, device))
+    return to_device(pixels, _trusted(device))
 
 
 def calibrate(
@@ -94,12 +86,16 @@ def calibrate(
     psf_image: np.ndarray | None = None,
     device: Device = "auto",
 ) -> Calibration:
-    backend = _pixel_backend(method, device)
     known = measure_tile(
-        source, backend, gain=gain, saturation=saturation, fwhm=fwhm, psf_image=psf_image
+        source,
+        _trusted(device),
+        gain=gain,
+        saturation=saturation,
+        fwhm=fwhm,
+        psf_image=psf_image,
+        false_per_megapixel=false_per_megapixel,
     )
-    known = replace(known, method=method)
-    return method_named(method).calibrate(source, known, false_per_megapixel, resolve(device))
+    return replace(known, method=method)
 
 
 def extract(
@@ -128,7 +124,7 @@ def photometer(
     return method.photometer(pixels, window, calibration, targets, apertures, resolve(device))
 
 
-def _pixel_backend(method: str, device: Device) -> Backend:
-    backend = resolve(device) if method_named(method).ON_DEVICE else HOST
+def _trusted(device: Device) -> Backend:
+    backend = resolve(device)
     require_same_results(backend)
     return backend

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
 from maxtree_gpu.backend import Array, Backend
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, PixelSource, Window
-from skytree.science.detect.noise import filtered_noise
+from skytree.science.detect.noise import filtered_noise, measure_scales
 from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales_for
+from skytree.science.detect.trees import FILTER_WIDTHS
 from skytree.science.image.background import (
     Background,
     dead_depth,
@@ -51,6 +51,7 @@ class Calibration:
     scales: tuple[Scale, ...]
     notes: tuple[str, ...]
     method: str = "model"
+    false_per_megapixel: float = 5.0
     widest_fwhm: float = 0.0
 
     @property
@@ -71,15 +72,6 @@ class Calibration:
             "psf_stars": psf.stars,
             "threshold": known * self.scales[0].threshold,
         }
-
-    def with_scales(self, scales: tuple[Scale, ...]) -> Self:
-        """With scales whose noise was measured in the detector's present unit."""
-        first = scales[0].noise
-        return replace(
-            self,
-            detector=replace(self.detector, unit=self.detector.unit * first),
-            scales=tuple(replace(scale, noise=scale.noise / first) for scale in scales),
-        )
 
     def noise_growth(self, area: np.ndarray) -> np.ndarray:
         """The noise of a sum over this many pixels, relative to what white pixels would give."""
@@ -150,7 +142,9 @@ def _empty(shape: tuple[int, int]) -> Calibration:
     )
     psf = psf_of_width(DEFAULT_FWHM, shape, trusted=False)
     note = "the image is blank or constant, so it has no sources"
-    return Calibration(shape, Detector(nothing, 1.0), psf, scales_for(psf.fwhm), (note,))
+    return Calibration(
+        shape, Detector(nothing, 1.0), psf, scales_for(psf.fwhm, FILTER_WIDTHS), (note,)
+    )
 
 
 def _mask(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Array:
@@ -211,8 +205,8 @@ def measure_tile(
     saturation: float | None,
     fwhm: float | None,
     psf_image: np.ndarray | None,
+    false_per_megapixel: float,
 ) -> Calibration:
-    """All but the scales' noise and thresholds, which each method measures in its own way."""
     notes: list[str] = []
     detector = _measure_detector(source, backend, notes)
     if detector is None:
@@ -238,4 +232,17 @@ def measure_tile(
         )
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.fwhm
     detector = replace(detector, gain=gain, sharpest=sharpest)
-    return Calibration(source.shape, detector, psf, scales_for(psf.fwhm), tuple(notes))
+    pyramids, scales = (
+        noise_pyramids(source, detector, backend),
+        scales_for(psf.fwhm, FILTER_WIDTHS),
+    )
+    scales = measure_scales(pyramids, scales, false_per_megapixel)
+    first = scales[0].noise
+    return Calibration(
+        source.shape,
+        replace(detector, unit=detector.unit * first),
+        psf,
+        tuple(replace(scale, noise=scale.noise / first) for scale in scales),
+        tuple(notes),
+        false_per_megapixel=false_per_megapixel,
+    )

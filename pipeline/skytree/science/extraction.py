@@ -12,6 +12,7 @@ from maxtree_gpu.backend import Array
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.science.calibration import Calibration
+from skytree.science.objects.segments import SCALE_BITS, runs_of
 
 Columns = dict[str, np.ndarray]
 
@@ -29,6 +30,16 @@ class Runs(NamedTuple):
     whole: np.ndarray
     source: np.ndarray
     scale: np.ndarray
+
+    @classmethod
+    def of(
+        cls, labels: Array, exposure: Exposure, core: Window, key: np.ndarray, whole: np.ndarray
+    ) -> Runs:
+        """From the labels of the exposure's window, and each source's key and object."""
+        values, lengths = runs_of(labels[core.within(exposure.window).slices], exposure.backend)
+        number, scale = np.divmod(values, 1 << SCALE_BITS)
+        wholes, sources = np.append(0, key[whole])[number], np.append(0, key)[number]
+        return cls(core, lengths, wholes, sources, scale.astype(np.uint8))
 
     def image(self, values: np.ndarray) -> np.ndarray:
         """Of a value for each run."""

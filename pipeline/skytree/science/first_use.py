@@ -36,8 +36,15 @@ def _fault(backend: Backend) -> str:
 
 def _results(backend: Backend) -> list[np.ndarray]:
     pixels, whole = Pixels(_stars_and_defects()), Window.whole(SHAPE)
-    known = measure_tile(pixels, backend, gain=1.0, saturation=None, fwhm=None, psf_image=None)
-    calibration = tree.calibrate(pixels, known, 5.0, backend)
+    calibration = measure_tile(
+        pixels,
+        backend,
+        gain=1.0,
+        saturation=None,
+        fwhm=None,
+        psf_image=None,
+        false_per_megapixel=5.0,
+    )
     calibration = replace(calibration, widest_fwhm=calibration.psf.fwhm)
     extraction = tree.extract(pixels, whole, whole, calibration, (4.0,), backend)
     return [*extraction.columns.values(), extraction.segmentation]

@@ -64,7 +64,7 @@ def test_the_image_depends_on_the_models_alone_and_not_on_what_was_drawn_before(
 
     def random_models():
         shapes = rng.uniform([0.5, -1, -1, 0.5], [20, 1, 1, 6], (40, 4))
-        models = new_models(PSF, *rng.uniform(-5, 165, (2, 40)), shapes)
+        models = new_models(PSF, Window.whole(SHAPE), *rng.uniform(-5, 165, (2, 40)), shapes)
         models["flux"], models["extended"] = 10 ** rng.uniform(1, 6, 40), rng.random(40) < 0.5
         return models
 

@@ -28,8 +28,8 @@ def test_a_sloping_and_rolling_sky_is_followed_under_stars(method):
     places = lattice(SHAPE, 50)
     seen = Observation(add_stars(noise(SHAPE) + sky, *places, 600), method=method)
     assert (seen.check_image("sky") - sky).std() < 0.06
-    # The stars add 0.24 to the mean, and only a fit takes their faint wings out of the sky.
-    assert abs((seen.check_image("sky") - sky).mean()) < {"model": 0.03, "tree": 0.05}[method]
+    # The stars add 0.24 to the mean, and their faint wings stay in the sky.
+    assert abs((seen.check_image("sky") - sky).mean()) < 0.05
     assert seen.calibration.summary["noise"] == pytest.approx(1, abs=0.04)
     assert len(seen.at(*places)) >= len(seen.primary) - 4
 

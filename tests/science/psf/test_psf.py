@@ -16,9 +16,9 @@ from sky_samples import (
     starry,
 )
 from skytree.core.errors import SkytreeError
+from skytree.core.pixels import Window
 from skytree.flags import Flag
-from skytree.science.fit.model import FLUX, draw
-from skytree.science.fit.optics import optics_of, point_models
+from skytree.science import render
 
 SHAPE = (512, 512)
 X, Y = lattice(SHAPE, 64)
@@ -26,10 +26,8 @@ FLUXES = np.random.default_rng(0).permutation(np.geomspace(500, 5e4, len(X)))
 
 
 def picture_of(psf):
-    image, model = np.zeros((81, 81), np.float32), point_models(psf, np.full(1, 40), np.full(1, 40))
-    model[0, FLUX] = 1e8
-    draw(model[0], optics_of(psf), 1.0, image)
-    return image / 1e8
+    star = {"x": np.full(1, 40), "y": np.full(1, 40), "flux_total": np.ones(1)}
+    return render(star, psf, Window.whole((81, 81)))
 
 
 @pytest.mark.parametrize("fwhm", [1.9, 3.2, 7.0])

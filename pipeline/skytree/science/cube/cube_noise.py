@@ -10,8 +10,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import ndtri
 
-from skytree.science.fit.jit import kernel
+from maxtree_gpu.kernels import Kernels
 
+KERNELS = Kernels(__file__)
 MEDIAN_TO_SIGMA = 1.4826  # from the median size of Gaussian noise
 LAG = 2  # pixels: the curvature over this step sees a beam's noise and little of a cloud
 EMPTY_CHANNELS = 0.1  # at least this share of the channels is taken to hold little emission
@@ -54,29 +55,11 @@ class WhitenedCube:
         blank = self.weight == 0
         signal[blank], variance[blank] = 0, 1
         signal /= np.sqrt(variance, out=variance)
+        # As a wall, a flagged channel would cut a source in two, or cut off its wing as a ghost.
         for axis, reach in enumerate(reaches if blank.any() else ()):
-            lines = math.prod(blank.shape[:axis]), blank.shape[axis], -1
-            _bridge_gaps(signal.reshape(lines), blank.reshape(lines), reach)
+            rows, length = math.prod(blank.shape[:axis]), blank.shape[axis]
+            KERNELS.bridge_gaps(signal.reshape(rows, -1), blank.reshape(rows, -1), length, reach)
         return signal
-
-
-@kernel
-def _bridge_gaps(values: np.ndarray, blank: np.ndarray, longest: int) -> None:
-    """Along the middle axis, raise each short gap to its lower end, which makes no new peak.
-
-    As a wall, a flagged channel would cut a source in two, or cut off its wing as a ghost.
-    """
-    for i in range(values.shape[0]):
-        for end in range(2, values.shape[1]):
-            for j in range(values.shape[2]):
-                if blank[i, end - 1, j] and not blank[i, end, j]:
-                    start = end - 2
-                    while blank[i, start, j] and start > max(end - 1 - longest, 0):
-                        start -= 1
-                    if not blank[i, start, j]:
-                        lower = min(values[i, start, j], values[i, end, j])
-                        for at in range(start + 1, end):
-                            values[i, at, j] = max(values[i, at, j], lower)
 
 
 def whiten(cube: np.ndarray) -> WhitenedCube | None:

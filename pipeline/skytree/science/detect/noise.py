@@ -45,10 +45,15 @@ class Noise(NamedTuple):
     samples: float
 
 
-def filtered_noise(pyramids: Sequence[Pyramid], scale: Scale) -> Noise:
-    """Of the blank sky through a filter, relative to white noise."""
+def filtered_noise(pyramids: Sequence[Pyramid], scale: Scale, quiet: Array | None = None) -> Noise:
+    """Of the blank sky through a filter, relative to white noise.
+
+    quiet: the only pixels to use, if there is one pyramid.
+    """
     backend, side = pyramids[0].backend, math.ceil(PATCH / SPLIT * scale.fwhm / scale.binning)
     planes = [(p.significance(scale), p.binned(scale.binning)[1]) for p in pyramids]
+    if quiet is not None:
+        planes = [(planes[0][0], planes[0][1] * quiet[:: scale.binning, :: scale.binning])]
     patches = [_sum_patches(*pair, side, backend) for pair in planes]
     variances = [_dark_variances(table, side) for table in patches]
     limit = even_limit(variances)
@@ -86,7 +91,10 @@ def even_limit(variances: Sequence[np.ndarray]) -> float:
 
 
 def measure_scales(
-    pyramids: Sequence[Pyramid], scales: Sequence[Scale], false_per_megapixel: float
+    pyramids: Sequence[Pyramid],
+    scales: Sequence[Scale],
+    false_per_megapixel: float,
+    quiet: Array | None = None,
 ) -> tuple[Scale, ...]:
     """The scales with their noise and their thresholds.
 
@@ -97,7 +105,7 @@ def measure_scales(
     for scale, height in zip(
         scales, thresholds(scales, false_per_megapixel / DISTINCT_SHARE), strict=True
     ):
-        width, centre, samples = filtered_noise(pyramids, scale)
+        width, centre, samples = filtered_noise(pyramids, scale, quiet)
         if measured:
             width = float(grown_noise(measured[-1].noise, width, samples))
         noise = (

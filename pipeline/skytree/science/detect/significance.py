@@ -16,9 +16,6 @@ from skytree.science.image.mesh import Mesh, halve, running_mean, running_median
 from skytree.science.psf.profile import FWHM_PER_SIGMA
 
 KERNELS = Kernels(__file__)
-# In PSF widths. The first suits stars, whose wings make them broader than a Gaussian, and the
-# smallest galaxies; a source midway between two scales loses 5% of its significance.
-FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
 MAX_FILTER_FWHM = 48.0  # pixels; anything wider is told from the sky by its core
 MIN_SAMPLING = 2.4  # binned pixels across a filter's FWHM
 MAX_CELL = 64  # of any grid here; windows start on multiples of it, so that their grids agree
@@ -57,7 +54,7 @@ class Scale:
         return (taps / np.linalg.norm(taps) / math.sqrt(self.noise)).astype(np.float32)
 
 
-def scales_for(psf_fwhm: float, multiples: tuple[float, ...] = FILTER_WIDTHS) -> tuple[Scale, ...]:
+def scales_for(psf_fwhm: float, multiples: tuple[float, ...]) -> tuple[Scale, ...]:
     widths = [width * psf_fwhm for width in multiples]
     return tuple(Scale(width) for width in widths if width <= max(MAX_FILTER_FWHM, widths[1]))
 

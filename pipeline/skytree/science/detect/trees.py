@@ -74,10 +74,10 @@ def build_trees(pyramid: Pyramid, scales: tuple[Scale, ...]) -> list[Tree]:
     """The coarsest keeps all the light above the sky, so that it holds large sources whole."""
     nothing = Mesh(pyramid.backend.xp.zeros((1, 1), np.float32), scales[-1].cell)
     unders = [*(pyramid.background(scale).total for scale in scales[:-1]), nothing]
-    return [_build_tree(pyramid, *pair) for pair in zip(scales, unders, strict=True)]
+    return [build_tree(pyramid, *pair) for pair in zip(scales, unders, strict=True)]
 
 
-def _build_tree(pyramid: Pyramid, scale: Scale, under: Mesh) -> Tree:
+def build_tree(pyramid: Pyramid, scale: Scale, under: Mesh) -> Tree:
     backend, significance = pyramid.backend, pyramid.significance(scale, under)
     floor, peak, contrast = cuts(scale.threshold)
     tree = maxtree_gpu.max_tree(significance, connectivity=8, floor=floor, device=backend)

@@ -1,1 +1,1 @@
-"""Models of the sources, fitted and subtracted in turn."""
+"""Models of the sources: drawn, fitted in waves, and measured."""

@@ -63,7 +63,9 @@ struct Mixture {
 
     DEVICE Mixture() : count(0) {}
 
-    DEVICE Mixture(Model model, Plane<const Blur> table) {
+    DEVICE Mixture(Model model, Plane<const Blur> table) { describe(model, table); }
+
+    DEVICE void describe(Model model, Plane<const Blur> table) {
         const float size =
             clip((model.log_size - LEAST_LOG_SIZE) / SIZE_STEP, 0.0f, SIZES - 1.001f);
         const float index =

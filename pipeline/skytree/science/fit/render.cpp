@@ -14,9 +14,11 @@ DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team,
     const float core = core_radius(model), flux = absolute(model.flux);
     const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / flux;
     const float radius = clip(mixture.reach(level), LEAST_RADII * core, MOST_REACH);
-    float ends[MANY];  // the squared distance beyond which each Gaussian is far below the level
+    // Each Gaussian ends at this level, and so within a squared distance.
+    const float cut = level / 8;
+    float ends[MANY];
     for (int k = 0; k < mixture.count; ++k) {
-        ends[k] = mixture.terms[k].covariance.major() * mixture.falls_to(k, level / 8);
+        ends[k] = mixture.terms[k].covariance.major() * (mixture.falls_to(k, cut) + 0.1f);
     }
     if (model.flux < 0) sign = -sign;
 
@@ -31,7 +33,9 @@ DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team,
             Floats value = {};
             for (int k = mixture.count - 1; k >= 0; --k) {
                 if (gap * gap + dy * dy >= ends[k]) continue;
-                value += mixture.terms[k].height * gaussian(mixture.terms[k].inverse.form(dx, dy));
+                const Mixture::Term& term = mixture.terms[k];
+                const Floats light = term.height * gaussian(term.inverse.form(dx, dy));
+                value += where(light > cut, light, 0.0f);
             }
             const Floats steps = minimum(value * flux, BRIGHTEST) * STEPS_PER_SIGMA + 0.5f;
             prefetch(image[y + ROWS_AHEAD] + x);

@@ -9,10 +9,10 @@ import numpy as np
 from maxtree_gpu.backend import Array, Backend
 from maxtree_gpu.kernels import Kernels, as_words, vectors
 from skytree.catalog.flags import Flag
-from skytree.core.exposure import Exposure
+from skytree.core.exposure import Exposure, nearest
 from skytree.core.pixels import Window
 from skytree.science.fit.mixtures import blur_table
-from skytree.science.fit.models import new_models, shapes_of
+from skytree.science.fit.models import new_models, shapes_of, without_flux
 from skytree.science.image.transfer import HOST
 from skytree.science.psf.profile import Psf
 
@@ -34,10 +34,10 @@ class Canvas:
         self.table = backend.asarray(blur_table(psf.shares, psf.variances).view(np.int32))
 
     def add(self, models: np.ndarray) -> None:
-        self.replace(_without_flux(models), models)
+        self.replace(without_flux(models), models)
 
     def remove(self, models: np.ndarray) -> None:
-        self.replace(models, _without_flux(models))
+        self.replace(models, without_flux(models))
 
     def replace(self, before: np.ndarray, after: np.ndarray) -> None:
         if len(before):
@@ -49,6 +49,9 @@ class Canvas:
         teams = 1 if self.backend.name == HOST.name else CARD_TEAMS
         given = chosen, before, after, self.table, teams, self.pixels
         self.backend.run(KERNELS.redraw, len(chosen) * teams, *given)
+
+    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return nearest(self.pixels, x, y, self.backend) / STEPS_PER_SIGMA
 
     def residual(self, exposure: Exposure, error: float) -> tuple[Array, Array]:
         """And its weight, with the models' photons and a share `error` of their light as noise."""
@@ -74,10 +77,9 @@ def render(rows: Mapping[str, np.ndarray], psf: Psf, window: Window) -> np.ndarr
     shapes = shapes_of(columns)
     unfitted = np.isnan(columns["chi2"]) & np.isnan(shapes[:, 0]) & ~(columns["p_star"] > 0.5)
     shapes[unfitted] = _discs(columns, psf)[unfitted]
-    models = new_models(psf, x[drawn], y[drawn], shapes[drawn])
+    models = new_models(psf, window, x[drawn] - window.x0, y[drawn] - window.y0, shapes[drawn])
     sizes = abs(flux[drawn])
     unit = max(np.quantile(sizes, 0.1) / FAINTEST_FLUX, sizes.max() / BRIGHTEST_FLUX)
-    models["x"], models["y"] = x[drawn] - window.x0, y[drawn] - window.y0
     models["flux"] = flux[drawn] / unit
     canvas = Canvas(window.shape, psf, HOST)
     canvas.add(models)
@@ -102,9 +104,3 @@ def _discs(columns: _Floats, psf: Psf) -> np.ndarray:
     radius, ratio = np.sqrt(np.where(squared > 0, squared, np.nan)), columns["a"] / columns["b"]
     stretch = (ratio - 1 / ratio) / 2 * np.exp(2j * np.radians(columns["theta"]))
     return np.column_stack([radius, stretch.real, stretch.imag, np.ones(len(radius))])
-
-
-def _without_flux(models: np.ndarray) -> np.ndarray:
-    dark = models.copy()
-    dark["flux"] = 0
-    return dark

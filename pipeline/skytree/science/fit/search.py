@@ -1,37 +1,130 @@
-"""Significance images of what the models leave."""
+"""Look again, in what the models leave."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-import maxtree_gpu
-from skytree.science.detect.significance import Pyramid, Scale
-from skytree.science.fit.jit import kernel
-from skytree.science.fit.samples import Canvas, weight_under_light
-from skytree.science.image.transfer import HOST
+from skytree.science.detect.noise import measure_scales
+from skytree.science.detect.significance import Pyramid, Scale, scales_for
+from skytree.science.detect.trees import Tree, build_tree
+from skytree.science.fit.models import is_starlike, places_of, seen_ellipses
+from skytree.science.fit.overlaps import points_within, strongest
+from skytree.science.fit.render import STEPS_PER_SIGMA
+from skytree.science.fit.roughness import Roughness
+from skytree.science.fit.scene import Scene
+from skytree.science.objects.forest import Forest, link
+from skytree.science.objects.parts import nth_peak
+from skytree.science.objects.spikes import on_spikes
+
+# In PSF widths. The first suits stars, whose wings make them broader than a Gaussian, and the
+# smallest galaxies; a source midway between two scales loses 5% of its significance.
+FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
+LIT = 1.0  # sigmas of modelled light; under more, the fits have taken up some of the noise
+SURVIVING_SHARE = 1.0  # of the noise's peaks, once they have been fitted and pruned
+# A host's errors may pass for a source out to its core's radius times the root of its S/N over
+# this, and at most to some radii of its fit.
+HOST_SNR, HOST_REACH = 40.0, 3.0
+SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
+LEAST_ERROR = 0.8
+LUMPY, SMOOTH = 0.05, 1.0
+ROUGH, OWN_SHARE = 5.0, 0.7
+TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
+OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
+# How many times it must exceed: the second highest place on its own ring; the top fifth of all the
+# places, bright or dark; and, on a host's light, the nth highest peak nearby.
+ECHO, LUMPS, CONFUSION, NTH_PEAK = 2.0, 3.3, 4.0, 6
 
 
-def residual_pyramid(canvas: Canvas, *, filled: bool = False) -> Pyramid:
-    """The residual as it stands. With `filled`, the guesses inside bright sources count as data."""
-    weight = np.empty_like(canvas.weight)
-    _weigh(canvas, filled, weight)
-    return Pyramid(canvas.residual, weight, HOST)
+def search_scales(scene: Scene, residual: Pyramid, false_per_megapixel: float) -> tuple[Scale, ...]:
+    """With the sources gone there is less confusion, so the noise is measured again."""
+    quiet = scene.canvas.pixels < round(LIT * STEPS_PER_SIGMA)
+    scales = scales_for(scene.psf.fwhm, FILTER_WIDTHS)
+    return measure_scales([residual], scales, false_per_megapixel / SURVIVING_SHARE, quiet)
 
 
-def significance(pyramid: Pyramid, scale: Scale, device: Any) -> Any:
-    """As `Pyramid.significance`, but filtered on a device, where it stays."""
-    white = pyramid.whitened(scale, pyramid.background(scale).total)
-    return maxtree_gpu.convolve(white, scale.taps, device=device)
+def search(
+    scene: Scene, residual: Pyramid, scales: Sequence[Scale], roughness: Roughness, image: Tree
+) -> tuple[Forest, np.ndarray]:
+    """The residual's sources, and the S/N up to which each might be no more than a host's error."""
+    forest = link([build_tree(residual, s, residual.background(s).total) for s in scales])
+    scale = forest.height.argmax(axis=0)
+    places = forest.branches.places[forest.at(scale)]
+    light, (guests, hosts) = scene.canvas.at(*places.T), _hosts(scene, places, roughness)
+
+    share = np.full(len(forest), roughness.galaxy)
+    share[guests] = 0
+    own = np.maximum(
+        OWN_SHARE * roughness.own(scene, hosts), roughness.typical(scene.models[hosts])
+    )
+    np.maximum.at(share, guests, own)
+    light = np.maximum(light, SMOOTH * image.median.at(places[:, 0], places[:, 1], scene.backend))
+    errors = ROUGH * share * light * forest.gains[scale, forest.at(scale)]
+    np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
+    errors[(share > LUMPY) & (scale > 0) & np.isin(np.arange(len(forest)), guests)] = np.inf
+    is_confused = (light > LIT) & (not scene.psf.mostly_stars)
+    peers = nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
+    return forest, np.maximum(errors, CONFUSION * peers)
 
 
-@kernel(fastmath=True)
-def _weigh(canvas: Canvas, filled: bool, trusted: np.ndarray) -> None:
-    inverse_gain, leftover = np.float32(canvas.inverse_gain), np.float32(canvas.leftover)
-    for y in range(trusted.shape[0]):
-        image, residual, weights = canvas.image[y], canvas.residual[y], canvas.weight[y]
-        for x in range(trusted.shape[1]):
-            weight = np.float32(1) if filled & (weights[x] == 0) & (image[x] > 0) else weights[x]
-            light = max(image[x] - residual[x], np.float32(0))
-            trusted[y, x] = weight_under_light(weight, light, inverse_gain, leftover)
+def find_spikes(scene: Scene, tree: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places that lie on a spike in the image's own tree, and the index of each one's star."""
+    is_saturated = scene.fits["least_radius"] > 0
+    (stars,) = np.nonzero(is_saturated | is_starlike(scene.models) & (_signals(scene) > SPIKED_SNR))
+    reach = np.where(
+        is_saturated, np.inf, scene.fits["core"] * np.sqrt(_signals(scene).clip(0) / HOST_SNR)
+    )
+    centres = places_of(scene.models[stars])
+    pairs = points_within(centres, np.minimum(reach[stars], SPIKE_REACH * scene.psf.fwhm), places)
+    star, place, distance = pairs.only(pairs.distance > scene.psf.fwhm)
+    (on,) = np.nonzero(on_spikes(tree, places[place], centres[star]))
+    chosen = on[strongest(place[on], -distance[on])]
+    return place[chosen], stars[star[chosen]]
+
+
+def _signals(scene: Scene) -> np.ndarray:
+    """About the S/N that each source would have, were its model exact."""
+    return scene.models["flux"] / (3 * scene.fits["core"])
+
+
+def _echoes(
+    forest: Forest, scale: np.ndarray, places: np.ndarray, scene: Scene, hosts: np.ndarray
+) -> np.ndarray:
+    """The level that each source must pass, given those at other places as far from its hosts.
+
+    Rings, spikes, bars and arms recur around their host, and a neighbour does not.
+    """
+    turned, echoes = _turned(places, scene.models[hosts]), np.zeros(len(places))
+    for k, tree in enumerate(forest.trees):
+        if (here := scale == k).any():
+            around = turned[here]
+            levels = tree.probe(*around.reshape(-1, 2).T)["significance"].reshape(around.shape[:-1])
+            gaps = np.linalg.norm(around - around[:, :1, :1], axis=-1)
+            levels[gaps < OWN_WIDTHS * np.hypot(tree.scale.fwhm, scene.psf.fwhm)] = 0
+            echo = np.sort(levels[:, 0])[:, -2]
+            lumps = np.sort(abs(levels).reshape(len(levels), -1))[:, -len(RINGS) * TURNS // 5]
+            echoes[here] = np.maximum(ECHO * echo, LUMPS * lumps)
+    return echoes
+
+
+def _hosts(scene: Scene, places: np.ndarray, roughness: Roughness) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a place and a host: that whose spikes would be highest there, or whose halo."""
+    errors = _signals(scene) * roughness.typical(scene.models) / LEAST_ERROR
+    (bright,) = np.nonzero(errors > 1)
+    models, core, radius = scene.models[bright], scene.fits["core"][bright], scene.fits["radius"]
+    reach = np.minimum(HOST_REACH * radius[bright], core * np.sqrt(errors[bright]))
+    host, place, distance = points_within(places_of(models), reach, places)
+    level, falloff = (models["flux"] / core**2)[host], 1 / (1 + (distance / core[host]) ** 2)
+    chosen = np.union1d(strongest(place, level * falloff), strongest(place, level * falloff**2))
+    return place[chosen], bright[host[chosen]]
+
+
+def _turned(places: np.ndarray, hosts: np.ndarray) -> np.ndarray:
+    """(places, rings, turns, 2): each place, and others along its host's isophotes."""
+    (xx, xy, yy), centres = seen_ellipses(hosts), places_of(hosts)[:, None, None]
+    dx, dy = (offset := places - places_of(hosts)).T
+    across = np.array([xy * dx - xx * dy, yy * dx - xy * dy]) / np.sqrt(xx * yy - xy**2)
+    angles = np.linspace(0, 2 * np.pi, TURNS, endpoint=False)[:, None]
+    ring = offset[:, None] * np.cos(angles) + across.T[:, None] * np.sin(angles)
+    return centres + ring[:, None] * RINGS[:, None, None]

@@ -36,10 +36,12 @@ DEVICE Floats corner_area(Edge<Floats> column, Edge<float> row) {
 }
 
 KERNEL sum_circles(Plane<const float> image, Plane<const float> weight, Plane<const int> labels,
-                 Span<const Target> targets, float radius, Span<Sum> sums) {
+                 Span<const Target> targets, Span<const Model> models, Plane<const Blur> table,
+                 float radius, Span<Sum> sums) {
     for_each_item(targets.size, [&](int i) {
         const Stamp stamp = {image, weight, labels, targets[i]};
         const Target at = stamp.target;
+        const OwnLight own(models, table, i);
         const Box box(at.x, at.y, {1, 0, 1}, radius);
         Floats light = {}, noise = {}, variance;
         for (int x = box.left; x <= box.right; x += LANES) {
@@ -53,7 +55,7 @@ KERNEL sum_circles(Plane<const float> image, Plane<const float> weight, Plane<co
             for (int y = box.top; y <= box.bottom; ++y) {
                 const Floats after = strip_area(y + 0.5f),
                              overlap = (after - before) * square(radius);
-                light += overlap * stamp.mirrored(y, x, variance);
+                light += overlap * (stamp.mirrored(y, x, variance) + own.at(y, x));
                 noise += overlap * variance;
                 before = after;
             }

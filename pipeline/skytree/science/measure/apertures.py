@@ -18,7 +18,13 @@ def sum_circles(stamps: Stamps, radius: float) -> np.ndarray:
     """The `light` and its `variance` in a circle, each pixel counted by its exact overlap."""
     backend, count = stamps.exposure.backend, len(stamps)
     return fill_records(
-        backend, KERNELS.sum_circles, count, count, *stamps.arguments(KERNELS), radius
+        backend,
+        KERNELS.sum_circles,
+        count,
+        count,
+        *stamps.arguments(KERNELS),
+        *stamps.subtracted,
+        radius,
     )
 
 

@@ -15,16 +15,19 @@ RECORD Strip {
 RECORD Ring {
     float light, usable, area;  // the sum of its usable pixels, their number, and that of all
     float foreign;              // the sum of its neighbours' pixels
+    float model;                // and of its own model, where that was subtracted
 };
 
 KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<const int> labels,
-               Span<const Target> targets, Span<const Strip> strips, Plane<Ring> sums,
-               Span<float> variances) {
+               Span<const Target> targets, Span<const Model> models, Plane<const Blur> table,
+               Span<const Strip> strips, Plane<Ring> sums, Span<float> variances) {
     for_each_item(strips.size, [&](int i) {
         const Strip strip = strips[i];
         const Stamp stamp = {image, weight, labels, targets[strip.target]};
         const Covariance outline = ellipse(stamp.target.reach, stamp.target.e1, stamp.target.e2);
         const Covariance inverse = outline.inverse();
+        const OwnLight own(models, table, strip.target);
+        Floats model[RINGS] = {};
         Floats light[2 * RINGS] = {}, variance = {};  // its own and its neighbours', in turn
         Ints counts[RINGS] = {};  // of all its pixels, and above COUNT_BITS of the usable ones
         for (int y = strip.top; y < strip.bottom; ++y) {
@@ -46,21 +49,27 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
                     add_to_lane(light[in_lane(place, lane)], lane, in_lane(value, lane));
                     add_to_lane(counts[in_lane(ring, lane)], lane, in_lane(count, lane));
                 });
+                if (!models.size) continue;
+                const Floats subtracted = own.at(y, x);
+                for_each_lane(inside, [&](int lane) {
+                    add_to_lane(model[in_lane(ring, lane)], lane, in_lane(subtracted, lane));
+                });
             }
         }
         for (int k = 0; k < RINGS; ++k) {
             const int count = sum(counts[k]);
             sums[i][k] = {sum(light[2 * k]), float(count >> COUNT_BITS),
-                          float(count & ((1 << COUNT_BITS) - 1)), sum(light[2 * k + 1])};
+                          float(count & ((1 << COUNT_BITS) - 1)), sum(light[2 * k + 1]),
+                          sum(model[k])};
         }
         variances[i] = sum(variance);
     });
 }
 
-// The strips of one target, from `first` up to `end`; and the most that its sky may be.
+// The strips of one target, from `first` up to `end`; and the bounds of its sky.
 RECORD Strips {
     int first, end;
-    float most_sky;
+    float least_sky, most_sky;
 };
 
 // `variance` is a pixel's. A sum's `area` is that of unmasked pixels with the same variance.
@@ -71,20 +80,22 @@ RECORD Growth {
     float outer, outer_area;  // out to the rings of the sky
     float r50, r90;
     float blendedness;
+    float outer_model;  // the part of `outer` that is its own model
 };
 
 // A running sum over the rings, against the radius of the circle that has their area.
 struct Curve {
-    float radius[RINGS + 1], light[RINGS + 1], area[RINGS + 1];
+    float radius[RINGS + 1], light[RINGS + 1], area[RINGS + 1], model[RINGS + 1];
 
     // The usable pixels of a ring stand for all of it.
     DEVICE Curve(const Ring* rings, float sky) {
-        float pixels = radius[0] = light[0] = area[0] = 0;
+        float pixels = radius[0] = light[0] = area[0] = model[0] = 0;
         for (int k = 0; k < RINGS; ++k) {
             const Ring ring = rings[k];
             const float scale = ring.usable > 0 ? ring.area / ring.usable : 0;
             radius[k + 1] = square_root((pixels += ring.area) / 3.14159265f);
-            light[k + 1] = light[k] + scale * (ring.light - sky * ring.usable);
+            light[k + 1] = light[k] + scale * (ring.light - sky * ring.usable) + ring.model;
+            model[k + 1] = model[k] + ring.model;
             area[k + 1] = area[k] + scale * ring.area;
         }
     }
@@ -143,16 +154,17 @@ constexpr float SLOPE_ERROR = 0.3f;  // a neighbour's light under a source is no
 constexpr float KRON_FACTOR = 2.5f, KRON_SEARCH = 0.57f, LEAST_SHARE = 0.88f, MOST_SHARE = 0.96f;
 
 // The level of the outer rings, of which less is kept if it may be noise.
-DEVICE void find_sky(const Ring* rings, float most, Growth& result) {
+DEVICE void find_sky(const Ring* rings, float least, float most, Growth& result) {
     float light = 0, pixels = 0;
     for (int k = RINGS - SKY_RINGS; k < RINGS; ++k) {
         light += rings[k].light;
         pixels += rings[k].usable;
     }
+    result.sky = clip(0.0f, least, most);
     if (pixels == 0) return;
     const float level = light / pixels, doubt = result.variance / pixels;
     const float trust = square(level) / (square(level) + square(SKY_SIGMAS) * doubt);
-    result.sky = minimum(trust * level, most);
+    result.sky = clip(trust * level, least, most);
     result.sky_variance = maximum(trust, 0.5f) * doubt + square(SLOPE_ERROR * result.sky);
 }
 
@@ -180,13 +192,14 @@ KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<c
             for (int k = 0; k < RINGS; ++k) {
                 const Ring part = sums[strip][k];
                 rings[k] = {rings[k].light + part.light, rings[k].usable + part.usable,
-                            rings[k].area + part.area, rings[k].foreign + part.foreign};
+                            rings[k].area + part.area, rings[k].foreign + part.foreign,
+                            rings[k].model + part.model};
                 usable += part.usable;
             }
         }
         Growth result = {};
         result.variance = usable > 0 ? variance / usable : not_a_number();
-        find_sky(rings, curves[i].most_sky, result);
+        find_sky(rings, curves[i].least_sky, curves[i].most_sky, result);
 
         const Curve curve(rings, result.sky);
         const float last = curve.radius[RINGS - SKY_RINGS], least = minimum(least_radius, last);
@@ -199,6 +212,7 @@ KERNEL follow_curves(Plane<const Ring> sums, Span<const float> variances, Span<c
         result.petro_area = curve.within(curve.area, 2 * result.petro_radius);
         result.outer = curve.light[RINGS - SKY_RINGS];
         result.outer_area = curve.area[RINGS - SKY_RINGS];
+        result.outer_model = curve.model[RINGS - SKY_RINGS];
         const float all = clip(result.outer, result.kron / MOST_SHARE, result.kron / LEAST_SHARE);
         result.r50 = curve.radius_holding(0.5f * all);
         result.r90 = curve.radius_holding(0.9f * all);

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -48,17 +48,14 @@ def measure(
     """Every measured column, in the tile's units and pixels, and what `photometer` will need."""
     segments = sum_segments(exposure, labels, sources)
     stamps = _stamps(exposure, labels, sources, segments, calibration)
-    centroids = find_centroids(stamps, np.maximum(sources.fwhm, calibration.psf.fwhm))
-    stamps = replace(stamps, x=centroids["x"].astype(float), y=centroids["y"].astype(float))
-    most_sky = np.where((stamps.reach > LARGE) & ~sources.on_host, 0, np.inf)
-    columns, stamps = sum_stamps(stamps, most_sky, calibration, apertures)
-
-    unit, area = calibration.detector.unit, segments["area"]
-    iso = np.where(area > 0, segments["flux"] + area * (sources.sky - stamps.sky), np.nan)
-    variance = segments["variance"] + columns["sky_variance"] * area**2
-    columns["flux_iso"], columns["fluxerr_iso"] = (
-        unit * v for v in _flux(iso, variance, area, stamps, calibration)
+    columns, stamps, centroids = _sum_around_centroids(
+        stamps, sources.fwhm, sources.on_host, calibration, apertures
     )
+
+    columns |= segment_columns(
+        segments, sources.sky - stamps.sky, columns["sky_variance"], exposure, calibration
+    )
+    unit = calibration.detector.unit
     window = np.maximum(sources.fwhm / calibration.psf.fwhm, 1) ** 2
     photons = (
         np.maximum(columns["flux_psf"] / unit, 0) * exposure.inverse_gain / calibration.psf.fwhm**2
@@ -67,72 +64,111 @@ def measure(
         centroids["variance"] * (columns["variance"] + CENTROID_PHOTONS * photons / window)
     )
     error *= calibration.noise_growth(window * calibration.scales[0].area)
-    columns |= {"xerr": error, "yerr": error, "area": area.astype(np.int32)}
+    columns |= {"xerr": error, "yerr": error}
     if calibration.widest_fwhm:
         matched = matched_flux(stamps, calibration)[0] * unit
         columns["aperture_factor"] = np.clip(
             np.nan_to_num(columns["flux_total"] / matched, nan=1), 1, 10
         )
     shape = {"reach": stamps.reach, "scale": sources.scale, "e1": stamps.e1, "e2": stamps.e2}
-    return columns | axes(segments["xx"], segments["xy"], segments["yy"]) | shape
+    return columns | shape
+
+
+def measure_some(
+    exposure: Exposure,
+    labels: Array,
+    sources: Sources,
+    segments: Columns,
+    calibration: Calibration,
+    chosen: np.ndarray,
+) -> Columns:
+    """The fluxes and spreads that `measure` would give some of the sources."""
+    stamps = _stamps(exposure, labels, sources, segments, calibration).only(chosen)
+    given = sources.fwhm[chosen], sources.on_host[chosen], calibration, ()
+    return _sum_around_centroids(stamps, *given)[0]
+
+
+def segment_columns(
+    segments: Columns,
+    lift: np.ndarray | float,
+    sky_variance: np.ndarray,
+    exposure: Exposure,
+    calibration: Calibration,
+) -> Columns:
+    """lift: how far the level that each segment was summed above is over its true sky."""
+    area = segments["area"]
+    light = np.where(area > 0, segments["flux"] + area * lift, np.nan)
+    iso = _flux(light, segments["variance"] + sky_variance * area**2, area, exposure, calibration)
+    shape = axes(segments["xx"], segments["xy"], segments["yy"])
+    return (
+        in_units({"iso": iso}, calibration.detector.unit) | shape | {"area": area.astype(np.int32)}
+    )
 
 
 def sum_stamps(
     stamps: Stamps, most_sky: np.ndarray, calibration: Calibration, apertures: Sequence[float]
 ) -> tuple[Columns, Stamps]:
     """The columns that need no segment of the source's own; and the stamps with their local sky."""
-    psf, (x, y) = calibration.psf, stamps.in_tile
-    growth = follow_growth(stamps, most_sky)
+    growth = follow_growth(stamps, -np.inf, most_sky)
     stamps = replace(stamps, sky=growth["sky"])
     peaks = filter_peaks(stamps, growth["sky_variance"])
-
-    def summed(light: np.ndarray, variance: np.ndarray, radius: np.ndarray | float) -> Flux:
-        area = np.pi * np.square(radius)
-        return _flux(light, variance + growth["sky_variance"] * area**2, area, stamps, calibration)
-
-    share = psf.share_within(growth["kron_radius"], x, y)
-    kron, kron_error = summed(
-        growth["kron"], growth["variance"] * growth["kron_area"], growth["kron_radius"]
-    )
-    fluxes = {
-        "psf": (peaks.flux, peaks.error * point_noise_growth(calibration)),
-        "auto": (kron / share, kron_error / share),
-        "petro": summed(
-            growth["petro"], growth["variance"] * growth["petro_area"], 2 * growth["petro_radius"]
-        ),
-    }
+    columns, fluxes = sum_apertures(stamps, growth, calibration, apertures)
+    fluxes["psf"] = peaks.flux, peaks.error * point_noise_growth(calibration)
     saturated = peaks.centre & SATURATED > 0
     total = _total(
         fluxes["auto"], growth, np.clip(np.nan_to_num(peaks.spread, nan=1), 0, 1), calibration
     )
     fluxes["total"] = tuple(np.where(saturated, fluxes["psf"], total))
     blendedness = np.maximum(peaks.blendedness, growth["blendedness"])
-    columns = {
-        "x": x,
-        "y": y,
+    columns |= {
         "spread": peaks.spread,
         "spread_error": peaks.spread_error,
         "blendedness": blendedness,
         "saturated_core": saturated,
-        "flags": _flags(
-            blendedness,
-            peaks.defects,
-            _margins(x, y, calibration.shape) < growth["kron_radius"],
-        ),
-        **{
-            name: growth[name]
-            for name in ("r50", "r90", "kron_radius", "petro_radius", "variance", "sky_variance")
-        },
+        "flags": flags_of(blendedness, peaks.defects, columns, calibration),
     }
+    # A source with no usable pixel in its core has no flux, rather than one of zero.
+    unit = np.where(np.isnan(peaks.flux), np.nan, calibration.detector.unit)
+    return columns | in_units(fluxes, unit), stamps
+
+
+def sum_apertures(
+    stamps: Stamps, growth: Columns, calibration: Calibration, apertures: Sequence[float]
+) -> tuple[Columns, dict[str, Flux]]:
+    """The places and radii; and the fluxes in ellipses and circles, in units of the noise."""
+    psf, (x, y) = calibration.psf, stamps.in_tile
+
+    def summed(light: np.ndarray, variance: np.ndarray, radius: np.ndarray | float) -> Flux:
+        area = np.pi * np.square(radius)
+        return _flux(
+            light, variance + growth["sky_variance"] * area**2, area, stamps.exposure, calibration
+        )
+
+    share = psf.share_within(growth["kron_radius"], x, y)
+    kron, kron_error = summed(
+        growth["kron"], growth["variance"] * growth["kron_area"], growth["kron_radius"]
+    )
+    fluxes = {
+        "auto": (kron / share, kron_error / share),
+        "petro": summed(
+            growth["petro"], growth["variance"] * growth["petro_area"], 2 * growth["petro_radius"]
+        ),
+    }
+    kept = ("r50", "r90", "kron_radius", "petro_radius", "variance", "sky_variance")
+    columns = {"x": x, "y": y} | {name: growth[name] for name in kept}
     for number, radius in enumerate(apertures, start=1):
         circles = sum_circles(stamps, radius)
         fluxes[f"aper{number}"] = summed(circles["light"], circles["variance"], radius)
         columns[f"apcor{number}"] = 1 / psf.share_within(radius, x, y)
-    # A source with no usable pixel in its core has no flux, rather than one of zero.
-    unit = np.where(np.isnan(peaks.flux), np.nan, calibration.detector.unit)
-    for kind, (flux, error) in fluxes.items():
-        columns[f"flux_{kind}"], columns[f"fluxerr_{kind}"] = flux * unit, error * unit
-    return columns, stamps
+    return columns, fluxes
+
+
+def in_units(fluxes: Mapping[str, Flux], unit: np.ndarray | float) -> Columns:
+    return {
+        f"{prefix}_{kind}": values * unit
+        for kind, flux in fluxes.items()
+        for prefix, values in zip(("flux", "fluxerr"), flux, strict=True)
+    }
 
 
 def point_noise_growth(calibration: Calibration) -> np.ndarray:
@@ -150,6 +186,19 @@ def matched_flux(stamps: Stamps, calibration: Calibration) -> Flux:
     return light, np.sqrt(
         noise + MATCHED_PHOTONS * np.maximum(light, 0) * stamps.exposure.inverse_gain
     )
+
+
+def _sum_around_centroids(
+    stamps: Stamps,
+    fwhm: np.ndarray,
+    on_host: np.ndarray,
+    calibration: Calibration,
+    apertures: Sequence[float],
+) -> tuple[Columns, Stamps, np.ndarray]:
+    centroids = find_centroids(stamps, np.maximum(fwhm, calibration.psf.fwhm))
+    stamps = replace(stamps, x=centroids["x"].astype(float), y=centroids["y"].astype(float))
+    most_sky = np.where((stamps.reach > LARGE) & ~on_host, 0, np.inf)
+    return *sum_stamps(stamps, most_sky, calibration, apertures), centroids
 
 
 def _stamps(
@@ -182,11 +231,11 @@ def _flux(
     light: np.ndarray,
     variance: np.ndarray,
     area: np.ndarray,
-    stamps: Stamps,
+    exposure: Exposure,
     calibration: Calibration,
 ) -> Flux:
     """With an error that holds its photons, and the noise's correlation over so many pixels."""
-    photons = np.maximum(light, 0) * stamps.exposure.inverse_gain
+    photons = np.maximum(light, 0, dtype=float) * exposure.inverse_gain
     return light.astype(float), np.sqrt(variance * calibration.noise_growth(area) ** 2 + photons)
 
 
@@ -204,15 +253,15 @@ def _total(auto: Flux, growth: Columns, extent: np.ndarray, calibration: Calibra
     return flux, np.sqrt((KRON_NOISE * error) ** 2 + kept * noise + doubt * flux**2)
 
 
-def _margins(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return np.minimum.reduce([x + 0.5, y + 0.5, shape[1] - 0.5 - x, shape[0] - 0.5 - y])
-
-
-def _flags(blendedness: np.ndarray, defects: np.ndarray, at_edge: np.ndarray) -> np.ndarray:
+def flags_of(
+    blendedness: np.ndarray, defects: np.ndarray, columns: Columns, calibration: Calibration
+) -> np.ndarray:
+    """defects: the mask's bits in each source's core."""
+    (height, width), x, y = calibration.shape, columns["x"] + 0.5, columns["y"] + 0.5
     conditions = {
         Flag.BLENDED: blendedness > BLENDED,
         Flag.SATURATED: defects & SATURATED > 0,
         Flag.MASKED: defects & (BLANK | COSMIC) > 0,
-        Flag.EDGE: at_edge,
+        Flag.EDGE: np.minimum.reduce([x, y, width - x, height - y]) < columns["kron_radius"],
     }
     return np.bitwise_or.reduce([np.int32(flag) * holds for flag, holds in conditions.items()])

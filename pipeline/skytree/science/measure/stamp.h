@@ -1,7 +1,7 @@
 // The pixels as one source sees them, with its neighbours masked.
 
+#include "../fit/model.h"
 #include "../objects/labels.h"
-#include "../psf/moments.h"
 
 RECORD Target {
     float x, y;
@@ -48,5 +48,19 @@ struct Stamp {
         }
         variance = where(w > 0.0f, 1.0f / maximum(w, 1e-9f), 0.0f);
         return light;
+    }
+};
+
+// A target's own model, if the image is a residual that lacks it.
+struct OwnLight {
+    Model model;
+    Mixture mixture;
+
+    DEVICE OwnLight(Span<const Model> models, Plane<const Blur> table, int target) : model() {
+        if (models.size) mixture.describe(model = models[target], table);
+    }
+
+    DEVICE Floats at(int y, int x) const {
+        return model.flux * mixture.at(lane_offsets() + (x - model.x), y - model.y);
     }
 };

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from maxtree_gpu.backend import Array
-from maxtree_gpu.kernels import Kernels, to_records
+from maxtree_gpu.kernels import Kernels, as_words, to_records
 from skytree.core.exposure import Exposure
+from skytree.science.fit.models import MODEL
 from skytree.science.psf.profile import Psf
 
 TARGET_FIELDS = ("x", "y", "e1", "e2", "reach", "sky", "first", "last", "scale")
@@ -17,7 +18,10 @@ TARGET_FIELDS = ("x", "y", "e1", "e2", "reach", "sky", "first", "last", "scale")
 
 @dataclass(frozen=True)
 class Stamps:
-    """An exposure, its labels, and the fields of a `Target` of stamp.h for each source."""
+    """An exposure, its labels, and the fields of a `Target` of stamp.h for each source.
+
+    models, blurs: if the exposure is a residual, the sources' own models and their `Blur`s.
+    """
 
     exposure: Exposure
     labels: Array
@@ -31,6 +35,8 @@ class Stamps:
     first: np.ndarray
     last: np.ndarray
     scale: np.ndarray
+    models: np.ndarray = field(default_factory=lambda: np.zeros(0, MODEL))
+    blurs: Array | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -38,6 +44,13 @@ class Stamps:
     @property
     def in_tile(self) -> tuple[np.ndarray, np.ndarray]:
         return self.x + self.exposure.window.x0, self.y + self.exposure.window.y0
+
+    @property
+    def subtracted(self) -> tuple[Array, Array]:
+        """The two arguments with which a kernel gives each source its own light back."""
+        backend = self.exposure.backend
+        blurs = backend.xp.empty((0, 0, 3), np.int32) if self.blurs is None else self.blurs
+        return as_words(backend, self.models), blurs
 
     def only(self, chosen: np.ndarray) -> Stamps:
         return replace(self, **{name: getattr(self, name)[chosen] for name in TARGET_FIELDS})

@@ -55,6 +55,10 @@ class Branches:
         return cls(scale, x, y, peak, saddle, area * binning**2, half_area, joins, probes, inside)
 
     @cached_property
+    def places(self) -> np.ndarray:
+        return np.column_stack([self.x, self.y])
+
+    @cached_property
     def own_probe(self) -> np.ndarray:
         """What its own tree shows at each one's peak."""
         return self.probes[self.scale, np.arange(len(self.scale))]
@@ -82,6 +86,23 @@ class Forest:
         """Each source's branch at a scale of its own."""
         return self.own[scale, np.arange(len(self))]
 
+    def describe(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """The fields of `Sources`, but for `whole`, of the sources with these indices."""
+        branches, central, coarsest = self.branches, self.central[chosen], self.coarsest[chosen]
+        return {
+            "x": branches.x[central],
+            "y": branches.y[central],
+            "scale": branches.scale[coarsest],
+            "fwhm": self.widths[branches.scale[central]],
+            "sky": branches.own_probe["under"][coarsest].astype(float),
+            "on_host": (self.holders[:, chosen] != NONE).any(axis=0),
+        }
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """Of each scale's filter."""
+        return np.array([tree.scale.fwhm for tree in self.trees])
+
     @cached_property
     def finest(self) -> np.ndarray:
         return self.at((self.own != NONE).argmax(axis=0))
@@ -107,6 +128,11 @@ class Forest:
         coarser = np.arange(len(self.trees))[:, None] >= branches.scale[self.finest]
         holders = source[held]
         return np.where(coarser & (self.snr[holders] > self.snr), holders, NONE)
+
+    @cached_property
+    def brightest_holders(self) -> np.ndarray:
+        best = np.where(self.holders == NONE, 0, self.snr[self.holders]).argmax(axis=0)
+        return self.holders[best, np.arange(len(self))]
 
     @cached_property
     def gains(self) -> np.ndarray:

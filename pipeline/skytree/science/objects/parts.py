@@ -52,7 +52,8 @@ def find_wholes(forest: Forest, psf: Psf, inverse_gain: float) -> np.ndarray:
         GALAXY_ROUGHNESS,
     )
     thresholds = np.array([tree.scale.threshold for tree in forest.trees])[scales]
-    confusion = CONFUSION / thresholds * _confusion(forest, own, (smooth > LIT) & ~among_stars, psf)
+    on_light = (smooth > LIT) & ~among_stars
+    confusion = CONFUSION / thresholds * nth_peak(forest, own, on_light, psf, NTH_PEAK)
     lumps = np.hypot(roughness * smooth, confusion)
     diffraction, star = _diffraction(forest, own, psf)
     photons = (smooth + saddle) / np.maximum(gain, 1) * inverse_gain
@@ -114,13 +115,13 @@ def _is_knotty(hosts: np.ndarray, area: np.ndarray, is_clear: np.ndarray) -> np.
     return np.bincount(hosts[held], excess, len(hosts)) > 1
 
 
-def _confusion(forest: Forest, own: np.ndarray, wanted: np.ndarray, psf: Psf) -> np.ndarray:
-    """The contrast of the `NTH_PEAK` highest peak around each of these branches, or zero.
+def nth_peak(forest: Forest, own: np.ndarray, wanted: np.ndarray, psf: Psf, nth: int) -> np.ndarray:
+    """The contrast of the nth highest peak around each of these branches, or zero.
 
     Sources of the field are seldom that dense, but the knots of a spiral or a nebula are.
     """
     branches, limits = forest.branches, np.zeros(len(own))
-    places = np.column_stack([branches.x, branches.y])
+    places = branches.places
     contrast = branches.peak - branches.saddle * (branches.joins != NONE)
     for k, beam in enumerate(_beams(forest, psf)):
         (asked,) = np.nonzero(wanted & (branches.scale[own] == k))
@@ -131,7 +132,7 @@ def _confusion(forest: Forest, own: np.ndarray, wanted: np.ndarray, psf: Psf) ->
                 k=MOST_PEAKS + 1,
                 distance_upper_bound=np.sqrt(BEAMS * beam / np.pi),
             )
-            limits[asked] = np.sort(np.append(contrast[peers], 0)[near[:, 1:]])[:, -NTH_PEAK]
+            limits[asked] = np.sort(np.append(contrast[peers], 0)[near[:, 1:]])[:, -nth]
     return limits
 
 

@@ -9,23 +9,6 @@ from skytree.flags import Flag
 SHAPE, MIDDLE, SATURATION = (384, 384), 192, 2000.0
 
 
-def test_knots_are_a_galaxys_children_and_a_star_in_front_is_not():
-    rng = np.random.default_rng(0)
-    image = add_galaxy(starry(SHAPE), MIDDLE, MIDDLE, sersic(1, 25, 6e4))
-    knots = rng.uniform(10, 45, 30) * np.exp(1j * rng.uniform(0.4, 2 * np.pi - 0.4, 30))
-    add_stars(image, MIDDLE + knots.real, MIDDLE + knots.imag, 150)
-    seen = Observation(add_stars(image, MIDDLE + 35, MIDDLE, 4000))
-
-    galaxy, star = seen.at([MIDDLE, MIDDLE + 35], [MIDDLE, MIDDLE], radius=2)
-    assert len(seen.near(MIDDLE, MIDDLE, 70)) == 2
-    children = seen.rows[seen.rows["parent_key"] == galaxy["key"]]
-    assert len(children) >= 20
-    assert (children["flags"] & Flag.KNOT).all() and not children["is_primary"].any()
-    assert galaxy["flux_total"] == pytest.approx(6e4 + 30 * 150, rel=0.05)
-    assert star["class"] == "star" and star["flux_total"] == pytest.approx(4000, rel=0.05)
-    assert set(np.unique(seen.segmentation)) <= {0, *seen.primary["key"]}
-
-
 @pytest.mark.parametrize("saturation", [SATURATION, None], ids=["given", "unknown"])
 def test_a_saturated_star_with_a_bleed_trail_and_spikes_is_one_star(saturation):
     image = add_stars(starry(SHAPE), MIDDLE + 0.3, MIDDLE - 0.2, 1e6)

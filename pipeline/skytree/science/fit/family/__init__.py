@@ -1,1 +1,0 @@
-"""Which fitted sources are parts of others."""

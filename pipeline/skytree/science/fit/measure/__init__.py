@@ -1,1 +1,0 @@
-"""Fluxes, positions and shapes of fitted sources."""

@@ -1,0 +1,147 @@
+"""Keep or drop, one or two: both are settled by one penalised likelihood.
+
+A source is worth the rise in chi-squared if it were left out and its host fitted again. It stays if
+
+    worth > threshold² + Σ (k · roughness · neighbour's light)²
+
+where a neighbour's light is what the source's own profile would measure of it, in sigmas. No model
+is exact, so a source that lies on another must stand out from that one's likely error. The tree's
+objects have passed such a test already, and pay the threshold alone.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from maxtree_gpu.kernels import empty_records, records_to_host, to_records
+from skytree.science.fit.models import MODEL, is_starlike, mean_radii
+from skytree.science.fit.overlaps import Overlaps, likeness, strongest
+from skytree.science.fit.roughness import Roughness
+from skytree.science.fit.scene import KERNELS, Scene
+
+SPLIT_SIGMAS = (1.5, 4.0)  # of the roughness, by which two stars and two galaxies must beat one
+SURE = 40.0  # a source of this S/N is not the leftover of a neighbour whose core it is outside of
+MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take a guest's light
+CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
+LEAST_BULGE = 0.03  # of its disc's flux
+# A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
+MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 6.0
+GALAXY_PAIR_PENALTY = 3.0
+CLEAR_SNR = 15.0
+ARM_WIDTHS, ARM_INDEX, ARM_ROUGHNESS = 4.0, 1.3, 0.4
+
+
+def prune(
+    scene: Scene,
+    least_snr: np.ndarray,
+    is_new: np.ndarray,
+    is_tested: np.ndarray,
+    is_sure: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Whether each source is worth its penalty alone; those that are not once their hosts are
+    fitted again; and those hosts.
+
+    is_new: whether a source is yet to be weighed against its host.
+    is_tested: whether it has passed the tree's test.
+    """
+    snr = scene.fits["snr"]
+    kept = (snr > least_snr) | is_sure
+    pairs = _guests_and_hosts(scene, scene.overlaps.among(kept), is_tested)
+    is_redundant, host = _are_concentric(scene, pairs), pairs.neighbour
+    doubtful = (is_new[pairs.source] | is_new[host]) & ~is_redundant & ~is_sure[pairs.source]
+    doubtful &= (scene.fits["core"][host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
+    is_redundant[doubtful] = (
+        _worth(scene, pairs.only(doubtful)) < least_snr[pairs.source[doubtful]] ** 2
+    )
+    pairs = pairs.only(is_redundant & ~np.isin(host, pairs.source[is_redundant]))
+
+    _restart_hosts(scene, pairs)
+    return kept, pairs.source, pairs.neighbour
+
+
+def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where two sources fit clearly better than a galaxy, the brighter takes its place.
+
+    Returns the indices of those galaxies, and the fainter sources' models.
+    """
+    models, snr, backend = scene.models, scene.fits["snr"], scene.backend
+    is_suspect = is_new & (models["extended"] > 0) & (snr > LEAST_PAIR_SNR)
+    is_suspect &= np.hypot(models["e1"], models["e2"]) > LEAST_PAIR_ELLIPTICITY
+    is_suspect &= mean_radii(models) < MOST_PAIR_RADIUS * scene.psf.fwhm
+    chosen = scene.downwards(np.flatnonzero(is_suspect))
+    halves = empty_records(backend, (len(chosen), 4), MODEL)
+    falls = backend.xp.empty((len(chosen), 2), np.float32)
+    given = *scene.arguments(), scene.indices(chosen), halves, falls
+    backend.run(KERNELS.try_splitting, len(chosen), *given)
+
+    errors = np.multiply(SPLIT_SIGMAS, roughness[:2]) * snr[chosen, None]
+    is_better = backend.to_host(falls) > errors**2 + [
+        _star_pair_penalty(scene),
+        GALAXY_PAIR_PENALTY,
+    ]
+    (better,) = np.nonzero(is_better.any(axis=1))
+    pairs = records_to_host(backend, halves, MODEL).reshape(-1, 2, 2)
+    pairs = pairs[better, is_better[better].argmax(axis=1)]  # two stars, if both kinds would do
+    brighter, fainter = np.take_along_axis(pairs, np.argsort(-pairs["flux"]), axis=1).T
+    scene.restart(chosen[better], brighter)
+    scene.fits[["peak_x", "peak_y"]][chosen[better]] = brighter[["x", "y"]]
+    return chosen[better], fainter
+
+
+def find_arms(scene: Scene, roughness: Roughness, holders: np.ndarray) -> np.ndarray:
+    """The wide sources that lie on another and are all lumps, with no nucleus of their own."""
+    is_wide = (scene.fits["core"] > ARM_WIDTHS * scene.psf.fwhm) & (holders >= 0)
+    (suspects,) = np.nonzero(is_wide & (scene.models["log_index"] < np.log(ARM_INDEX)))
+    return suspects[roughness.own(scene, suspects) > ARM_ROUGHNESS]
+
+
+def _guests_and_hosts(scene: Scene, pairs: Overlaps, is_tested: np.ndarray) -> Overlaps:
+    """Each doubtful source, with the stronger one whose core it most resembles."""
+    snr, core, (guest, host, distance) = scene.fits["snr"], scene.fits["core"], pairs
+    widest = np.maximum(core[host], DISC_OFFSET * core[guest])
+    touches = distance < np.minimum(core[guest] + core[host], 2 * widest)
+    doubtful = (snr[guest] < SURE) | (distance < core[host]) | ~is_tested[guest]
+    pairs = pairs.only(touches & doubtful & (snr[guest] < snr[host]))
+    return pairs.only(
+        strongest(pairs.source, likeness(pairs, core) + _are_concentric(scene, pairs))
+    )
+
+
+def _are_concentric(scene: Scene, pairs: Overlaps) -> np.ndarray:
+    """Such a pair is a nucleus and its galaxy, or a star and its halo, however well it fits."""
+    both = np.array([pairs.source, pairs.neighbour])
+    core, flux = scene.fits["core"][both], scene.models["flux"][both]
+    is_galaxy = ~is_starlike(scene.models)[both]
+    is_bulge = is_galaxy.all(axis=0) & (flux.min(axis=0) > LEAST_BULGE * flux.max(axis=0))
+    nearest = CONCENTRIC * np.maximum(core.min(axis=0), scene.psf.fwhm * is_galaxy.any(axis=0))
+    return pairs.distance < np.maximum(nearest, is_bulge * DISC_OFFSET * core.max(axis=0))
+
+
+def _worth(scene: Scene, pairs: Overlaps) -> np.ndarray:
+    backend, count = scene.backend, len(pairs.source)
+    listed = to_records(backend, KERNELS.records["Pair"], guest=pairs.source, host=pairs.neighbour)
+    rises = backend.xp.empty(count, np.float32)
+    backend.run(KERNELS.try_merging, count, *scene.arguments(), listed, rises)
+    return backend.to_host(rises)
+
+
+def _restart_hosts(scene: Scene, pairs: Overlaps) -> None:
+    """A disc that was found after its nucleus is the better start for both."""
+    flux, fits = scene.models["flux"], scene.fits
+    guests, hosts, _ = pairs.only(strongest(pairs.neighbour, flux[pairs.source]))
+    is_disc = (flux[guests] > flux[hosts]) & (fits["point_only"][hosts] == 0)
+    starts = np.where(is_disc, guests, hosts)
+    models = scene.models[starts]
+    models[["x", "y"]] = scene.models[["x", "y"]][hosts]
+    fits["most_log_size"][hosts] = np.maximum(*fits["most_log_size"][[hosts, starts]])
+    scene.restart(hosts, models)
+
+
+def _star_pair_penalty(scene: Scene) -> float:
+    """Twice the log odds against a compact, elongated source being two stars."""
+    if not scene.psf.trusted:
+        return np.inf
+    extended = scene.models["extended"][scene.fits["snr"] > CLEAR_SNR]
+    stars, galaxies = np.sum(extended == 0) + 1, np.sum(extended) + 1
+    odds = stars / galaxies * stars / scene.canvas.pixels.size * np.pi * scene.psf.fwhm**2
+    return float(np.clip(-2 * np.log(odds) - 7, 1, 10))

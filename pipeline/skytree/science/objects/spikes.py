@@ -1,0 +1,32 @@
+"""Diffraction spikes: straight lines of light that run through a bright star."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skytree.science.detect.trees import Tree
+
+# Places on the line from a star through a source, in multiples of the source's offset; and the
+# angles by which the line is turned for comparison.
+ALONG = np.array([0.64, 0.8, 1.25, 1.56, -0.64, -0.8, -1, -1.25, -1.56])
+ASIDE = np.exp(1j * np.radians([0, 22, -22]))
+LEAST_SPIKE = 0.7  # sigmas, at the third lowest place: three standard errors above blank sky
+OWN_SHARE, OWN_SIGMAS = (
+    2.0,
+    4.0,
+)  # a source on a spike is higher than that many times it, plus these
+
+
+def on_spikes(tree: Tree, places: np.ndarray, stars: np.ndarray) -> np.ndarray:
+    """Whether the light at each place is that of a spike of the star paired with it."""
+    offsets, centres = (places - stars) @ [1, 1j], stars @ [1, 1j]
+    around = (centres + offsets * (ASIDE[:, None] * ALONG)[..., None]).ravel()
+    levels = tree.probe(around.real, around.imag)["significance"].reshape(
+        len(ASIDE), len(ALONG), -1
+    )
+    on, aside = np.sort(levels[0], axis=0), np.median(np.vstack([*levels[1:]]), axis=0)
+    # Other sources may lie at some of the places, but a spike lies at nearly all.
+    is_spike, spike = on[2] - aside > LEAST_SPIKE, on[len(ALONG) // 2] - aside
+    return is_spike & (
+        tree.probe(*places.T)["significance"] - aside < OWN_SHARE * spike + OWN_SIGMAS
+    )
