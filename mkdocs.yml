@@ -37,6 +37,10 @@ nav:
       - Check a result: inspecting.md
       - Run a survey: surveys.md
       - Measure colours and given positions: bands.md
+      - Calibrate positions and magnitudes: calibration.md
+      - Follow objects across tiles and epochs: objects.md
+      - Make light curves: light-curves.md
+      - Measure completeness and bias: selection.md
       - Search a spectral cube: cubes.md
       - Use a GPU: gpu.md
       - Move from SExtractor: from-sextractor.md

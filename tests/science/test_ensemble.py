@@ -19,29 +19,35 @@ def simulate(seed, floor):
     flux = rng.normal(true, np.hypot(error, floor * true))
     # The brightest tenth vary, in step.
     flux *= 1 + 0.1 * np.sin(exposure) * (mean > 10**5.7)
-    ensemble = fit_ensemble(EXPOSURES, source, exposure, flux, error, extent, extent)
-    return ensemble, level, slope
+    found = fit_ensemble(EXPOSURES, source, exposure, flux, error, extent, extent)
+    return np.array([(c.level, c.slope) for c in found]).T - [level, slope], found[0].floors[0]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_clouds_and_seeing_are_recovered_though_the_brightest_sources_vary(seed):
-    ensemble, level, slope = simulate(seed, floor=0)
-    assert np.std(ensemble.level - level) < 0.001 and np.std(ensemble.slope - slope) < 0.003
-    assert np.median(ensemble.level) == pytest.approx(0, abs=1e-12)
-    assert ensemble.floors[0] < 0.002
+    (level, slope), floor = simulate(seed, floor=0)
+    assert np.std(level) < 0.001 and np.std(slope) < 0.003 and floor < 0.002
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_scatter_beyond_the_errors_is_measured(seed):
-    assert simulate(seed, floor=0.01)[0].floors[0] == pytest.approx(0.01, rel=0.3)
+    assert simulate(seed, floor=0.01)[1] == pytest.approx(0.01, rel=0.3)
+
+
+def test_a_shallow_dip_keeps_its_depth_though_its_star_is_a_quarter_of_the_ensemble():
+    exposure, source = np.mgrid[:12, :4].reshape(2, -1)
+    flux, nothing = 1 - 0.01 * (source == 0) * (exposure < 4), np.zeros(48)
+    found = fit_ensemble(12, source, exposure, flux, nothing + 0.01, nothing, nothing)
+    curve = flux[source == 0] * [c.factor(np.array([0]), np.zeros(1))[0] for c in found]
+    assert 1 - curve[0] / curve[-1] == pytest.approx(0.01, rel=0.01)
 
 
 def test_an_exposure_that_shares_too_few_sources_is_left_as_it_is():
     source, exposure = np.array([0, 1, 2, 0, 1, 2, 0, 7]), np.array([0, 0, 0, 1, 1, 1, 2, 2])
     flux, nothing = np.array([10, 20, 30, 5, 10, 15, 1, 1.0]), np.zeros(8)
-    ensemble = fit_ensemble(3, source, exposure, flux, flux / 100, nothing, nothing)
-    assert ensemble.steady[2] == ensemble.level[2] == 0
-    assert ensemble.level[0] - ensemble.level[1] == pytest.approx(np.log(2), abs=0.01)
+    clear, cloudy, apart = fit_ensemble(3, source, exposure, flux, flux / 100, nothing, nothing)
+    assert apart.steady == apart.level == 0
+    assert [clear.level, -cloudy.level] == pytest.approx([np.log(2) / 2] * 2, abs=0.01)
 
 
 def test_the_statistics_are_those_of_fits_to_each_band():

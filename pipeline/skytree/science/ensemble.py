@@ -11,43 +11,49 @@ takes in more of a galaxy's light.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.spatial import KDTree
 
 ITERATIONS = 30
 FEWEST = 3  # steady sources, for an exposure to be corrected
 FEWEST_FOR_A_LINE = 5  # points, for their dependence on the seeing to be fitted
-CLIP = 4.0
+CLIP, FLOOR_CLIP = 4.0, 2.5
 UNSTEADY = 4.0  # the reduced χ² beyond which a source is no part of the ensemble
 SLOPE_PRIOR = 0.3
-POINT_LIKE = 0.15  # in extent
 FIRST_FLOORS = 0.01, 0.01  # low, so that variables stand out before the floors are measured
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
-MEDIAN_SQUARE = 0.4549  # of a standard normal
 
 
 @dataclass(frozen=True)
-class Ensemble:
-    """For each exposure of one band: its `level`, its `slope` and the level's `error`; and how many
-    `steady` sources gave them.
+class Correction:
+    """What the ensemble says of one exposure. `steady` sources gave it; 0 if too few could.
 
+    error: that of the level.
     floors: the scatter beyond its errors of a lone star; and that added for each unit of `doubt`.
+    members, pulls: the ensemble's sources, in order, and what each added to its own correction.
     """
 
-    level: np.ndarray
-    slope: np.ndarray
-    error: np.ndarray
-    steady: np.ndarray
-    floors: tuple[float, float]
+    level: float = 0.0
+    slope: float = 0.0
+    error: float = 0.0
+    steady: int = 0
+    floors: tuple[float, float] = (0.0, 0.0)
+    members: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    pulls: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def correction(self, exposure: int, extent: np.ndarray) -> np.ndarray:
-        return np.exp(-self.level[exposure] - self.slope[exposure] * extent)
+    def factor(self, source: np.ndarray, extent: np.ndarray) -> np.ndarray:
+        """On their fluxes. A member is corrected by the others, or its dips would shrink."""
+        logs = self.level + self.slope * extent
+        _, own, member = np.intersect1d(source, self.members, return_indices=True)
+        logs[own] -= self.pulls[member]
+        return np.exp(-logs)
 
-    def scatter(self, exposure: int, doubt: np.ndarray) -> np.ndarray:
+    def scatter(self, doubt: np.ndarray) -> np.ndarray:
         """As a share of the flux."""
-        return np.sqrt(_variance(self.error[exposure], doubt, self.floors))
+        return np.sqrt(_variance(np.array(self.error), doubt, self.floors))
 
 
 def fit_ensemble(
@@ -58,45 +64,52 @@ def fit_ensemble(
     error: np.ndarray,
     extent: np.ndarray,
     doubt: np.ndarray,
-) -> Ensemble:
-    """By alternating least squares, from measurements of positive flux. The median level is zero.
+) -> list[Correction]:
+    """By alternating least squares, from positive fluxes of one band. The median level is zero.
 
     doubt: the share of the source's light that is not a lone point's, its neighbours' included.
     """
-    _, source, seen = np.unique(source, return_inverse=True, return_counts=True)
-    again = seen[source] > 1
-    source, exposure, extent, doubt = (v[again] for v in (source, exposure, extent, doubt))
-    values, errors = np.log(flux[again]), (error / flux)[again]
-    level, slope, level_error = np.zeros((3, exposures))
-    fitted = np.bincount(exposure, minlength=exposures) >= FEWEST
+    names, source, seen = np.unique(source, return_inverse=True, return_counts=True)
+    fitted = np.bincount(exposure[seen[source] > 1], minlength=exposures) >= FEWEST
     if not fitted.any():
-        return Ensemble(level, slope, level_error, np.zeros(exposures, int), (0.0, 0.0))
+        return [Correction()] * exposures
+    (used,) = np.nonzero((seen[source] > 1) & fitted[exposure])
+    used = used[np.lexsort((source[used], exposure[used]))]
+    source, exposure, extent, doubt = (v[used] for v in (source, exposure, extent, doubt))
+    values, errors = np.log(flux[used]), (error / flux)[used]
 
     def by_source(terms: np.ndarray) -> np.ndarray:
         return np.bincount(source, terms)[source]
 
-    floors, trust = FIRST_FLOORS, np.ones(len(values))
+    floors, trust, model = FIRST_FLOORS, np.ones(len(values)), np.zeros(len(values))
     for iteration in range(ITERATIONS):
         weight = trust / _variance(errors, doubt, floors)
-        rest = values - level[exposure] - slope[exposure] * extent
-        gaps = values - by_source(weight * rest) / by_source(weight)
-        level, slope, level_error = _lines(exposure, extent, gaps, weight, fitted)
+        gaps = values - by_source(weight * (values - model)) / by_source(weight)
+        (level, slope, level_error), leverage = _lines(exposure, extent, gaps, weight, fitted)
+        model = level[exposure] + slope[exposure] * extent
         if iteration < ITERATIONS // 6:  # clouds leave the first residuals far beyond any error
             continue
-        # Each mean and each level has taken up a part of its own terms' scatter.
-        freedom = (1 - weight / by_source(weight)) * (1 - weight * level_error[exposure] ** 2)
-        squares = (gaps - level[exposure] - slope[exposure] * extent) ** 2 / np.fmax(freedom, 0.1)
-        pulls = squares / _variance(errors, doubt, floors)
-        chi2 = by_source(pulls) / seen[source]
-        unsteadiness = chi2 / (UNSTEADY * max(np.median(chi2), 1))
-        trust = 1 / (1 + (pulls / CLIP**2) ** 2) / (1 + unsteadiness**4)
+        # Each mean and each line has taken up a part of its own terms' scatter.
+        freedom = (1 - weight / by_source(weight)) * (1 - leverage)
+        squares = (gaps - model) ** 2 / np.fmax(freedom, 0.1)
+        chi2 = squares / _variance(errors, doubt, floors)
+        unsteadiness = by_source(chi2) / np.bincount(source)[source]
+        unsteadiness /= UNSTEADY * max(np.median(unsteadiness), 1)
+        trust = 1 / (1 + (chi2 / CLIP**2) ** 2) / (1 + unsteadiness**4)
         if iteration >= ITERATIONS // 3:  # once the variables are known, or they would raise it
-            floors = _floors(*(v[unsteadiness < 1] for v in (squares, errors, doubt)))
+            floors = _floors(floors, *(v[unsteadiness < 1] for v in (squares, errors, doubt)))
 
-    for terms in (level, slope):
-        terms[fitted] -= np.median(terms[fitted])
+    level, slope = (terms - np.median(terms[fitted]) for terms in (level, slope))
     steady = np.bincount(exposure[unsteadiness < 1], minlength=exposures)
-    return Ensemble(level, slope, level_error, steady * (fitted & (steady >= FEWEST)), floors)
+    pulls = (gaps - model) * leverage / np.fmax(1 - leverage, 0.1)
+    ends = np.searchsorted(exposure, np.arange(1, exposures))
+    members = (np.split(v, ends) for v in (names[source], pulls))
+    return [
+        Correction(level[i], slope[i], level_error[i], steady[i], floors, *its)
+        if steady[i] >= FEWEST
+        else Correction(floors=floors)
+        for i, its in enumerate(zip(*members, strict=True))
+    ]
 
 
 def traded_light(
@@ -165,32 +178,28 @@ def variability(
 
 def _lines(
     group: np.ndarray, x: np.ndarray, y: np.ndarray, weight: np.ndarray, fitted: np.ndarray
-) -> np.ndarray:
-    """Each group's level, slope and level's error, by weighted least squares; 0 unless `fitted`."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's level, slope and level's error, 0 unless `fitted`; and each term's leverage."""
     w, wx, wxx, wy, wxy = (
         np.bincount(group, weight * terms, len(fitted)) for terms in (x**0, x, x * x, y, x * y)
     )
     stiff = wxx + SLOPE_PRIOR**-2
     inverse = np.divide(1, w * stiff - wx**2, out=0 * w, where=fitted)
     level, slope = (stiff * wy - wx * wxy) * inverse, (w * wxy - wx * wy) * inverse
-    return np.array([level, slope, np.sqrt(stiff * inverse)])
+    leverage = weight * inverse[group] * (stiff[group] - 2 * x * wx[group] + x * x * w[group])
+    return np.array([level, slope, np.sqrt(stiff * inverse)]), leverage
 
 
 def _variance(errors: np.ndarray, doubt: np.ndarray, floors: tuple[float, float]) -> np.ndarray:
     return errors**2 + floors[0] ** 2 + (floors[1] * doubt) ** 2
 
 
-def _floors(squares: np.ndarray, errors: np.ndarray, doubt: np.ndarray) -> tuple[float, float]:
-    """First that of the point-like sources, and then that of the rest."""
-    points = doubt < POINT_LIKE
-    lone = _floor(squares[points], errors[points] ** 2, np.ones(points.sum()))
-    return lone, _floor(squares[~points], errors[~points] ** 2 + lone**2, doubt[~points])
-
-
-def _floor(squares: np.ndarray, variances: np.ndarray, scale: np.ndarray) -> float:
-    """The least floor, times `scale`, at which the most precise eighth scatter as they should."""
-    if not len(squares):
-        return 0.0
-    best = np.argsort(variances / scale**2)[: max(math.ceil(len(squares) / 8), 60)]
-    needed = (squares[best] / MEDIAN_SQUARE - variances[best]) / scale[best] ** 2
-    return math.sqrt(max(np.median(needed), 0))
+def _floors(
+    floors: tuple[float, float], squares: np.ndarray, errors: np.ndarray, doubt: np.ndarray
+) -> tuple[float, float]:
+    """One step towards the floors of greatest likelihood, given the squared residuals."""
+    variance = _variance(errors, doubt, floors)
+    excess = np.minimum(squares, FLOOR_CLIP**2 * variance) - errors**2
+    terms = np.column_stack([doubt**0, doubt**2]) / variance[:, None]
+    lone, doubtful = np.sqrt(nnls(terms, excess / variance)[0])
+    return lone, doubtful

@@ -34,7 +34,7 @@ from skytree.survey.products import layout
 from skytree.survey.tile.rows import MAG_PER_LOG, typed
 
 if TYPE_CHECKING:
-    from skytree.science.ensemble import Ensemble
+    from skytree.science.ensemble import Correction
     from skytree.survey.cluster.pool import Pool, Task
     from skytree.survey.cluster.progress import Progress
 
@@ -49,13 +49,12 @@ SECONDS_PER_DAY = 86400
 
 @dataclass(frozen=True)
 class Exposure:
-    """A visit without its candidates, and its index in its band's ensemble."""
+    """A visit without its candidates, with the name of its tile and the survey's zero point."""
 
     visit: Visit
     name: str
     zeropoint: float
-    ensemble: Ensemble
-    index: int
+    correction: Correction
 
 
 class Written(NamedTuple):
@@ -149,12 +148,12 @@ def _with_ensembles(
         }
         index = np.repeat(np.arange(len(in_band)), [len(v.candidates["flux"]) for v in in_band])
         given = (known[name] for name in ("flux", "fluxerr", "extent", "doubt"))
-        ensemble = fit_ensemble(len(in_band), known["number"], index, *given)
+        corrections = fit_ensemble(len(in_band), known["number"], index, *given)
         band = in_band[0].tile.band
         zeropoint = zeropoints[f"_{band}" if band else ""]
         exposures += [
-            Exposure(replace(visit, candidates={}), name, zeropoint, ensemble, number)
-            for number, (name, visit) in enumerate(zip(visits, in_band, strict=True))
+            Exposure(replace(visit, candidates={}), name, zeropoint, correction)
+            for name, visit, correction in zip(visits, in_band, corrections, strict=True)
         ]
     return sorted(exposures, key=lambda e: np.nan_to_num(_middle(e.visit.tile), nan=math.inf))
 
@@ -192,38 +191,27 @@ def _curves(
 
 
 def _corrected(exposure: Exposure, start: int, stop: int) -> Columns:
-    points, tile, ensemble = (
-        exposure.visit.points(start, stop),
-        exposure.visit.tile,
-        exposure.ensemble,
-    )
-    correction = ensemble.correction(exposure.index, points["extent"])
-    flux = correction * points["flux"]
-    error = np.hypot(
-        correction * points["fluxerr"], flux * ensemble.scatter(exposure.index, points["doubt"])
-    )
+    points, correction = exposure.visit.points(start, stop), exposure.correction
+    factor = correction.factor(points["number"], points["extent"])
+    flux = factor * points["flux"]
+    error = np.hypot(factor * points["fluxerr"], flux * correction.scatter(points["doubt"]))
     limit = np.maximum(flux, 0) + LIMIT_SIGMAS * error
-    clear = np.where(flux > LIMIT_SIGMAS * error, flux, np.nan)
+
     # The ensemble brings an image with no zero point onto the others' scale.
-    zeropoint = (
-        exposure.zeropoint
-        if tile.zeropoint is not None or ensemble.steady[exposure.index]
-        else np.nan
-    )
-    words = {"tile": exposure.name, "band": tile.band or "", "mjd_mid": _middle(tile)}
-    return (
-        points
-        | {name: np.full(len(flux), value) for name, value in words.items()}
-        | {
-            "flux": flux,
-            "fluxerr": error,
-            "mag": zeropoint - 2.5 * np.log10(clear),
-            "magerr": MAG_PER_LOG * error / clear + 0 * zeropoint,
-            "flux_limit": limit,
-            "mag_limit": zeropoint - 2.5 * np.log10(limit),
-            "correction": correction,
-        }
-    )
+    tile = exposure.visit.tile
+    zeropoint = exposure.zeropoint if tile.zeropoint is not None or correction.steady else math.nan
+    mag = zeropoint - 2.5 * np.log10(np.where(flux > LIMIT_SIGMAS * error, flux, np.nan))
+    labels = {"tile": exposure.name, "band": tile.band or "", "mjd_mid": _middle(tile)}
+    points |= {name: np.full(len(flux), value) for name, value in labels.items()}
+    return points | {
+        "flux": flux,
+        "fluxerr": error,
+        "mag": mag,
+        "magerr": MAG_PER_LOG * error / np.where(np.isnan(mag), np.nan, flux),
+        "flux_limit": limit,
+        "mag_limit": zeropoint - 2.5 * np.log10(limit),
+        "correction": factor,
+    }
 
 
 def _write(
@@ -246,7 +234,7 @@ def _write(
 def _notes(exposures: Sequence[Exposure], parts: Mapping[str, Part]) -> dict[str, list[str]]:
     def doubts(exposure: Exposure) -> Iterator[str]:
         tile = exposure.visit.tile
-        if parts[exposure.name].links and not exposure.ensemble.steady[exposure.index]:
+        if parts[exposure.name].links and not exposure.correction.steady:
             yield "too few steady stars, so its light-curve points rest on its zero point alone"
         if tile.mjd is None:
             yield "it has no date, so its light-curve points have no time; set input.mjd"
