@@ -55,6 +55,11 @@ class Psf:
         """The typical width in pixels of the Gaussian that fits the core; lengths scale with it."""
         return FWHM_PER_SIGMA * float(np.exp(self.drift[0, 0]))
 
+    @property
+    def finest_fwhm(self) -> float:
+        """The width of its finest detail, in pixels: no light from the sky is sharper."""
+        return self.fwhm * math.exp(-math.asinh(math.hypot(*self.drift[0, 1:])) / 2)
+
     def fwhm_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The true full width at half maximum, in pixels."""
         return self._fwhm_per_sigma * np.exp(
