@@ -87,7 +87,7 @@ def to_records(backend: Backend, record: np.dtype, **columns: Any) -> Array:
 
 def as_words(backend: Backend, records: np.ndarray) -> Array:
     """A copy of an array of records, as the rows of 32-bit words in which they travel."""
-    words = records.copy().view(np.int32)
+    words = np.ascontiguousarray(records).view(np.int32).copy()
     return backend.asarray(words.reshape(*records.shape, records.itemsize // 4))
 
 

@@ -24,7 +24,7 @@ from skytree.science.measure.stamps import Stamps
 from skytree.science.objects.segments import sum_segments
 from skytree.science.shapes import ellipticities
 
-REACH_RADII = 5.0  # of a stamp, in half-light radii
+REACH_RADII = 4.6  # of a stamp, in half-light radii
 PROFILE_ERROR = 0.05  # of a galaxy's total flux: its unseen wings may not be those of its fit
 MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearly there
 MISFIT = 0.1  # at which a galaxy's total is half its curve of growth's

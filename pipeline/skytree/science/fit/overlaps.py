@@ -27,7 +27,7 @@ class Overlaps(NamedTuple):
 def points_within(centres: np.ndarray, radii: np.ndarray, points: np.ndarray) -> Overlaps:
     """Each centre as a `source`, with each point within its radius as a `neighbour`."""
     tree, found = _tree(points), [np.zeros(0, [("i", int), ("j", int), ("v", float)])]
-    octaves = np.log2(radii / radii.min(initial=np.inf)).astype(int)
+    octaves = (np.log2(radii / radii.min(initial=np.inf)) * 2 / 3).astype(int)
     for octave in np.unique(octaves):
         (alike,) = np.nonzero(octaves == octave)
         pairs = _tree(centres[alike]).sparse_distance_matrix(
@@ -40,10 +40,25 @@ def points_within(centres: np.ndarray, radii: np.ndarray, points: np.ndarray) ->
 
 def find_overlaps(places: np.ndarray, radius: np.ndarray, core: np.ndarray) -> Overlaps:
     """The pairs of which one's core lies within the radius of the other's fit."""
-    pairs = points_within(places, radius + core, places)
-    i, j, distance = pairs
-    is_larger = (radius[i] > radius[j]) | ((radius[i] == radius[j]) & (i < j))
-    i, j, distance = pairs.only(is_larger & (distance < radius[i] + core[j]))
+    return widened(
+        Overlaps(np.zeros(0, int), np.zeros(0, int), np.zeros(0)), radius > 0, places, radius, core
+    )
+
+
+def widened(
+    pairs: Overlaps, has_grown: np.ndarray, places: np.ndarray, radius: np.ndarray, core: np.ndarray
+) -> Overlaps:
+    """The overlaps, once some of the sources have grown."""
+
+    def is_larger(i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return (radius[i] > radius[j]) | ((radius[i] == radius[j]) & (i < j))
+
+    (grown,) = np.nonzero(has_grown)
+    i, j, distance = points_within(places[grown], (radius + core)[grown], places)
+    i = grown[i]
+    found = Overlaps(i, j, distance).only(is_larger(i, j) & (distance < radius[i] + core[j]))
+    kept = pairs.only(is_larger(pairs.source, pairs.neighbour) & ~has_grown[pairs.source])
+    i, j, distance = (np.append(*columns) for columns in zip(kept, found, strict=True))
     return Overlaps(np.append(i, j), np.append(j, i), np.tile(distance, 2))
 
 

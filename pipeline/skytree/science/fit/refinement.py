@@ -13,19 +13,20 @@ from skytree.science.fit.fluxes import solve_fluxes
 from skytree.science.fit.models import places_of
 from skytree.science.fit.roughness import measure_roughness
 from skytree.science.fit.scene import Scene, new_fits
-from skytree.science.fit.search import find_spikes, search, search_scales
+from skytree.science.fit.search import find_spikes, host_errors, search, search_scales
 from skytree.science.fit.seeds import seed
-from skytree.science.fit.selection import find_arms, prune, split
+from skytree.science.fit.selection import find_arms, find_redundant, split
 from skytree.science.objects.attributes import describe_branches
 from skytree.science.objects.forest import NONE, Forest
 
 # How many scales each later pass uses. The count is fixed, so that a source's neighbours do not
 # depend on the window.
 PASSES, CROWDED_PASSES = (5, 5), (5, 5, 1, 1)
-MOST_DEPTH = 4  # doublings of a chain of guests and hosts
-SURE = 6.0
-KEPT, GUEST = 1.0, 2.0
+# The most sweeps: for new sources, after a change of some, and at the end.
+FIRST_SWEEPS, MENDING_SWEEPS, LAST_SWEEPS = 4, 2, 4
 FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did
+SURE_CONTRAST = 6.0  # sigmas; the fit does not overrule the tree on so clear a peak
+ON_HOST = 2.0  # sigmas of a host's error that make a source its guest
 
 
 class Refinement:
@@ -41,48 +42,35 @@ class Refinement:
         self.scene = scene = Scene(exposure, calibration.psf)
         self.calibration, self.wholes = calibration, wholes.copy()
         self.attributes: Columns = {}
-        first, self._spike_tree = forest.trees[:2]
-        pedestal = first.pyramid.background(first.scale)
+        finest, self._image_tree = forest.trees[:2]
         peaks = forest.branches.places[forest.branches.scale == 0]
-        self._crowds = find_crowds(peaks, pedestal.level, scene.psf, scene.backend)
+        level = finest.pyramid.background(finest.scale).level
+        self._crowds = find_crowds(peaks, level, scene.psf, scene.backend)
 
-        scene.rest_on(pedestal)
         # In a crowd the tree takes most stars for parts of the glow.
         self._add(forest, (wholes == np.arange(len(forest))) | self._is_crowded(forest))
-        spikes, stars = find_spikes(scene, self._spike_tree, places_of(scene.models))
-        self._merge(spikes, stars)
-        scene.rest_on(scene.residual().background(first.scale))  # without the sources' own light
-        scene.settle()
+        self._merge(*find_spikes(scene, self._image_tree, places_of(scene.models)))
+        scene.rest_on(scene.residual().background(finest.scale))
+        scene.settle(FIRST_SWEEPS)
         self._roughness = measure_roughness(scene)
-        place = np.full(len(forest) + 1, NONE)
-        place[scene.rows] = np.arange(len(scene))
-        holders = place[np.append(self.wholes, NONE)[forest.brightest_holders[scene.rows]]]
-        arms = find_arms(scene, self._roughness, holders)
-        self._merge(arms, holders[arms])
-        scene.settle()
-        self._sift(first.scale, 0)
+        self._merge(*find_arms(scene, self._roughness, self._holders(forest)))
+        self._sift(finest.scale, 0)
 
     def look_again(self) -> None:
         """Add the sources that the models had hidden, and settle the fluxes of them all."""
-        scene, residual = self.scene, self.scene.residual()
-        scales = search_scales(scene, residual, self.calibration.false_per_megapixel)
+        scene, scales = self.scene, tuple[Scale, ...]()
         for count in CROWDED_PASSES if scene.psf.mostly_stars else PASSES:
-            known = self._count
+            residual, known = scene.residual(), self._count
+            scales = scales or search_scales(scene, residual, self.calibration.false_per_megapixel)
             scene.rest_on(residual.background(scales[0]))
-            forest, errors = search(
-                scene, residual, scales[:count], self._roughness, self._spike_tree
-            )
-            wanted = forest.snr > errors
-            wanted[
-                find_spikes(scene, self._spike_tree, forest.branches.places[forest.central])[0]
-            ] = False
-            self._add(forest, wanted, errors)
-            scene.settle()
+            forest = search(residual, scales[:count])
+            errors = host_errors(scene, forest, self._roughness, self._image_tree)
+            self._add(forest, forest.snr > errors, errors)
+            scene.settle(FIRST_SWEEPS)
             self._sift(scales[0], known)
-            residual = scene.residual()
-        scene.rest_on(residual.background(scales[0]))
-        scene.settle()
+        scene.rest_on(scene.residual().background(scales[0]))
         self._prune(scales[0], self._count)
+        scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)
 
     @property
@@ -92,10 +80,16 @@ class Refinement:
     def _is_crowded(self, forest: Forest) -> np.ndarray:
         return self._crowds.at(*forest.branches.places[forest.central].T) > 0
 
+    def _holders(self, forest: Forest) -> np.ndarray:
+        """For each of the tree's objects, the index of the brightest one that it lies on."""
+        places = np.full(len(forest) + 1, NONE)
+        places[self.scene.rows] = np.arange(len(self.scene))
+        return places[np.append(self.wholes, NONE)[forest.brightest_holders[self.scene.rows]]]
+
     def _add(self, forest: Forest, wanted: np.ndarray, errors: np.ndarray | float = 0) -> None:
         scene, is_crowded = self.scene, self._is_crowded(forest)
         (chosen,) = np.nonzero(wanted & ~(is_crowded & (forest.branches.scale[forest.finest] > 0)))
-        models, fits = seed(forest, scene, is_crowded, errors > GUEST)
+        models, fits = seed(forest, scene, is_crowded, errors > ON_HOST)
         fits["host_error"] = errors
         scene.add(models[chosen], fits[chosen], self._count + chosen)
         self._append(describe_branches(forest, scene.exposure, self.calibration))
@@ -107,24 +101,19 @@ class Refinement:
         fits = new_fits(fainter, most_log_size=scene.fits["most_log_size"][parted])
         scene.add(fainter, fits, self._count + np.arange(len(parted)))
         self._append({name: values[scene.rows[parted]] for name, values in self.attributes.items()})
-        scene.settle()
+        scene.settle(MENDING_SWEEPS)
         self._prune(scale, first_new)
+        scene.settle(MENDING_SWEEPS)
 
     def _prune(self, scale: Scale, first_new: int) -> None:
-        scene, rows = self.scene, self.scene.rows
-        growth = self.calibration.noise_growth(2 * np.pi * scene.fits["core"] ** 2)
-        least = np.maximum(
-            (scale.threshold - FIT_SLACK) * scale.noise * growth, KEPT * scene.fits["host_error"]
-        )
-        kept, guests, hosts = prune(
-            scene,
-            least,
-            rows >= first_new,
-            rows < len(self.wholes),
-            (rows < len(self.wholes)) & (self.attributes["contrast"][rows] > SURE),
-        )
-        self._merge(guests, hosts, ~kept)
-        scene.settle()
+        fits, rows = self.scene.fits, self.scene.rows
+        noise = scale.noise * self.calibration.noise_growth(2 * np.pi * fits["core"] ** 2)
+        is_later = rows >= len(self.wholes)
+        is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
+        least = np.maximum((scale.threshold - FIT_SLACK) * noise, fits["host_error"])
+        least[is_sure] = -np.inf
+        guests, hosts = find_redundant(self.scene, least, rows >= first_new, is_later)
+        self._merge(guests, hosts, ~(fits["snr"] > least))
 
     def _merge(
         self, guests: np.ndarray, hosts: np.ndarray, lost: np.ndarray | bool = False
@@ -132,7 +121,7 @@ class Refinement:
         """Drop some sources as parts of others, and drop the lost."""
         rows, heirs = self.scene.rows, np.arange(self._count)
         heirs[rows[guests]] = rows[hosts]
-        for _ in range(MOST_DEPTH):
+        for _ in range(len(guests).bit_length()):  # a host may be a guest too
             heirs = heirs[heirs]
         self.wholes = heirs[self.wholes]
         self.scene.drop((heirs[rows] != rows) | lost)

@@ -3,9 +3,16 @@
 #include "model.h"
 
 // In units of the noise. A wide filter sees a fainter step, so large models are drawn deeper.
-constexpr float FAINTEST = 0.02f, BRIGHTEST = 8e6f;
-constexpr float LEAST_RADII = 3.2f;  // core radii, which hold most of even the faintest model
-constexpr int ROWS_AHEAD = 4;
+constexpr float FAINTEST = 0.03f, BRIGHTEST = 8e6f;
+constexpr float LEAST_RADII = 3.1f;  // core radii, which hold most of even the faintest model
+constexpr int ROWS_AHEAD = 12;
+
+// Start fetching the pixels around a model, so that they are in the cache when its turn comes.
+DEVICE void foresee(Plane<int> image, Model model) {
+    ROLLED for (int y = int(model.y) - ROWS_AHEAD - 2; y < int(model.y) + 2; ++y) {
+        for (int dx = -14; dx <= 14; dx += 14) prefetch(image[y] + int(model.x) + dx);
+    }
+}
 
 // One of `teams` draws every so many of the rows.
 DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team, int teams,
@@ -15,7 +22,7 @@ DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team,
     const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / flux;
     const float radius = clip(mixture.reach(level), LEAST_RADII * core, MOST_REACH);
     // Each Gaussian ends at this level, and so within a squared distance.
-    const float cut = level / 8;
+    const float cut = level / 6;
     float ends[MANY];
     for (int k = 0; k < mixture.count; ++k) {
         ends[k] = mixture.terms[k].covariance.major() * (mixture.falls_to(k, cut) + 0.1f);
@@ -50,6 +57,7 @@ KERNEL redraw(Span<const int> chosen, Span<const Model> before, Span<const Model
             Plane<const Blur> table, int teams, Plane<int> image) {
     for_each_item(chosen.size * teams, [&](int item) {
         const int i = chosen[item / teams];
+        foresee(image, after[chosen[minimum(item / teams + 1, int(chosen.size) - 1)]]);
         const Model old = before[i], now = after[i];
         const bool is_same = old.flux == now.flux && old.x == now.x && old.y == now.y &&
                              old.log_size == now.log_size && old.e1 == now.e1 && old.e2 == now.e2 &&

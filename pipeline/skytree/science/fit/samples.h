@@ -100,7 +100,7 @@ struct Samples {
         // They are laid out around the nearest corner of a pixel, so that a flip changes nothing.
         const int column = round_down(model.x) + 1, row = round_down(model.y) + 1;
         add_pixels(scene, model, column, row, radius, error);
-        ROLLED for (int side = 2; side <= 1 << RINGS && HALF * side / 2 < radius; side *= 2) {
+        ROLLED for (int side = 2; side <= 1 << RINGS && (HALF + 1) * side / 2 < radius; side *= 2) {
             add_ring(scene, column, row, side, radius, error);
         }
         // Light under a large source may be its own, so the data decide; a hollow is its doing.

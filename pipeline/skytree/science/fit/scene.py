@@ -12,16 +12,15 @@ from maxtree_gpu.kernels import Kernels, as_words, records_to_host
 from skytree.core.exposure import Exposure
 from skytree.science.detect.significance import LocalBackground, Pyramid
 from skytree.science.fit.models import MODEL, core_radii, places_of
-from skytree.science.fit.overlaps import Overlaps, colour, find_overlaps, likeness
+from skytree.science.fit.overlaps import Overlaps, colour, find_overlaps, likeness, widened
 from skytree.science.fit.render import Canvas
 from skytree.science.psf.profile import Psf
 
 KERNELS = Kernels(Path(__file__).with_name("waves.cpp"))
 FIT = KERNELS.records["Fit"]
-MOST_SWEEPS = 5  # most sources settle in one; the rest are for blends, which pass light to and fro
 TOLERANCE = 0.5  # in chi-squared: a source that stands to gain less is not fitted again
 GROWTH = 1.25  # a model that outgrows its samples by this much is
-OWN_SHARE = 0.01  # of a fit's gain, that the next may add because blocks of pixels are not points
+OWN_SHARE = 0.003  # of a fit's gain, that the next may add because blocks of pixels are not points
 MOST_SKY_AREA = 400.0  # pixels. A larger source fits its own sky
 # What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.
 LEFTOVER = 0.06
@@ -87,6 +86,8 @@ class Scene:
         if self._pedestal:
             fits["pedestal"], fits["structure"] = self._levels(self._pedestal, models)
             fits["sky"], fits["floor"] = fits["pedestal"] + fits["structure"], self._floor
+        if not len(models):
+            return
         self.canvas.add(models)
         self.models, self.fits = np.append(self.models, models), np.append(self.fits, fits)
         self.rows = np.append(self.rows, rows)
@@ -126,9 +127,9 @@ class Scene:
         area = np.minimum(2 * np.pi * fits["core"] ** 2, MOST_SKY_AREA)
         self.unrest += (fits["pedestal"] + fits["structure"] - before) ** 2 * area
 
-    def settle(self) -> None:
+    def settle(self, most_sweeps: int) -> None:
         """Fit the sources until none stands to gain."""
-        for _ in range(MOST_SWEEPS):
+        for _ in range(most_sweeps):
             if (active := self.unrest > TOLERANCE).any():
                 self._sweep(active)
 
@@ -154,7 +155,9 @@ class Scene:
         has_seen = active[pairs.source] & (waves[pairs.source] > waves[pairs.neighbour])
         self._disturb(pairs.only(~has_seen), gain)
         if has_grown.any():
-            self._overlaps = None
+            self._overlaps = widened(
+                pairs, has_grown, places_of(self.models), self.fits["radius"], self.fits["core"]
+            )
 
     def _disturb(self, pairs: Overlaps, change: np.ndarray) -> None:
         """change: of each source's model, as a chi-squared."""

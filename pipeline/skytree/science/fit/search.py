@@ -22,14 +22,13 @@ from skytree.science.objects.spikes import on_spikes
 # smallest galaxies; a source midway between two scales loses 5% of its significance.
 FILTER_WIDTHS = (1.2, 2.2, 4.4, 8.8, 17.6)
 LIT = 1.0  # sigmas of modelled light; under more, the fits have taken up some of the noise
-SURVIVING_SHARE = 1.0  # of the noise's peaks, once they have been fitted and pruned
-# A host's errors may pass for a source out to its core's radius times the root of its S/N over
-# this, and at most to some radii of its fit.
-HOST_SNR, HOST_REACH = 40.0, 3.0
+# A host's errors reach out to its core's radius times the root of their S/N over this, and at most
+# to some radii of its fit.
+LEAST_ERROR, HOST_REACH = 0.8, 3.0
+ROUGHNESS_SIGMAS = 5.0
+OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
+LUMPY = 0.05  # on a rougher host, whatever is wider than the finest filter is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
-LEAST_ERROR = 0.8
-LUMPY, SMOOTH = 0.05, 1.0
-ROUGH, OWN_SHARE = 5.0, 0.7
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
 OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
 # How many times it must exceed: the second highest place on its own ring; the top fifth of all the
@@ -41,44 +40,47 @@ def search_scales(scene: Scene, residual: Pyramid, false_per_megapixel: float) -
     """With the sources gone there is less confusion, so the noise is measured again."""
     quiet = scene.canvas.pixels < round(LIT * STEPS_PER_SIGMA)
     scales = scales_for(scene.psf.fwhm, FILTER_WIDTHS)
-    return measure_scales([residual], scales, false_per_megapixel / SURVIVING_SHARE, quiet)
+    return measure_scales([residual], scales, false_per_megapixel, quiet)
 
 
-def search(
-    scene: Scene, residual: Pyramid, scales: Sequence[Scale], roughness: Roughness, image: Tree
-) -> tuple[Forest, np.ndarray]:
-    """The residual's sources, and the S/N up to which each might be no more than a host's error."""
-    forest = link([build_tree(residual, s, residual.background(s).total) for s in scales])
+def search(residual: Pyramid, scales: Sequence[Scale]) -> Forest:
+    return link([build_tree(residual, scale, residual.background(scale).total) for scale in scales])
+
+
+def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree) -> np.ndarray:
+    """The S/N up to which each of the residual's sources may be no more than a model's error.
+
+    That is the greatest of: some sigmas of its host's roughness, times the light under it; its
+    echoes around that host; and the confusion of other peaks there. image: one of the image's trees.
+    """
     scale = forest.height.argmax(axis=0)
     places = forest.branches.places[forest.at(scale)]
-    light, (guests, hosts) = scene.canvas.at(*places.T), _hosts(scene, places, roughness)
+    (x, y), (guests, hosts) = places.T, _hosts(scene, places, roughness)
+    light = np.maximum(scene.canvas.at(x, y), image.median.at(x, y, scene.backend))
+    typical, share = roughness.typical(scene.models[hosts]), np.zeros(len(forest))
+    np.maximum.at(share, guests, np.maximum(OWN_SHARE * roughness.own(scene, hosts), typical))
 
-    share = np.full(len(forest), roughness.galaxy)
-    share[guests] = 0
-    own = np.maximum(
-        OWN_SHARE * roughness.own(scene, hosts), roughness.typical(scene.models[hosts])
-    )
-    np.maximum.at(share, guests, own)
-    light = np.maximum(light, SMOOTH * image.median.at(places[:, 0], places[:, 1], scene.backend))
-    errors = ROUGH * share * light * forest.gains[scale, forest.at(scale)]
+    gain = forest.gains[scale, forest.at(scale)]
+    errors = ROUGHNESS_SIGMAS * np.where(share > 0, share, roughness.galaxy) * light * gain
     np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
-    errors[(share > LUMPY) & (scale > 0) & np.isin(np.arange(len(forest)), guests)] = np.inf
+    errors[(share > LUMPY) & (scale > 0)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     is_confused = (light > LIT) & (not scene.psf.mostly_stars)
-    peers = nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
-    return forest, np.maximum(errors, CONFUSION * peers)
-
-
-def find_spikes(scene: Scene, tree: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places that lie on a spike in the image's own tree, and the index of each one's star."""
-    is_saturated = scene.fits["least_radius"] > 0
-    (stars,) = np.nonzero(is_saturated | is_starlike(scene.models) & (_signals(scene) > SPIKED_SNR))
-    reach = np.where(
-        is_saturated, np.inf, scene.fits["core"] * np.sqrt(_signals(scene).clip(0) / HOST_SNR)
+    return np.maximum(
+        errors, CONFUSION * nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
     )
-    centres = places_of(scene.models[stars])
-    pairs = points_within(centres, np.minimum(reach[stars], SPIKE_REACH * scene.psf.fwhm), places)
-    star, place, distance = pairs.only(pairs.distance > scene.psf.fwhm)
-    (on,) = np.nonzero(on_spikes(tree, places[place], centres[star]))
+
+
+def find_spikes(scene: Scene, image: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places that lie on a spike in one of the image's trees, and the index of each one's star."""
+    snr = np.where(
+        scene.fits["least_radius"] > 0, np.inf, _signals(scene) * is_starlike(scene.models)
+    )
+    (stars,) = np.nonzero(snr > SPIKED_SNR)
+    centres, fwhm = places_of(scene.models[stars]), scene.psf.fwhm
+    reach = fwhm * np.minimum(5 * np.sqrt(snr[stars] / SPIKED_SNR), SPIKE_REACH)
+    pairs = points_within(centres, reach, places)
+    star, place, distance = pairs.only(pairs.distance > fwhm)
+    (on,) = np.nonzero(on_spikes(image, places[place], centres[star]))
     chosen = on[strongest(place[on], -distance[on])]
     return place[chosen], stars[star[chosen]]
 

@@ -15,8 +15,8 @@ MOST_WIDTH = 2.0  # of a first model, in widths of the filter that shows it best
 RESOLVED = 1.7  # a source starts as a galaxy if its area is this many times a star's
 MOST_RADIUS = 170.0  # pixels: a third of the farthest that a fit reaches
 CLEAR_SNR = 15.0  # below it a branch is too noisy to bound a size
-LIT = 0.7
-FREE_GROWTH = 3.0
+LIT = 0.7  # sigmas of smooth light under a faint source that make it a guest
+FREE_GROWTH = 3.0  # how many times larger than its branches a source that is no guest may grow
 SATURATED_REACH = 2.5  # of a saturated star's fit, in radii of its branch at half the peak
 
 

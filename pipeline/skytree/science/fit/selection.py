@@ -1,12 +1,7 @@
 """Keep or drop, one or two: both are settled by one penalised likelihood.
 
 A source is worth the rise in chi-squared if it were left out and its host fitted again. It stays if
-
-    worth > threshold² + Σ (k · roughness · neighbour's light)²
-
-where a neighbour's light is what the source's own profile would measure of it, in sigmas. No model
-is exact, so a source that lies on another must stand out from that one's likely error. The tree's
-objects have passed such a test already, and pay the threshold alone.
+that exceeds the square of its least S/N: the threshold, or the error that a host's model may have.
 """
 
 from __future__ import annotations
@@ -25,38 +20,30 @@ MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take 
 CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
 LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
-MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 6.0
+MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
 GALAXY_PAIR_PENALTY = 3.0
 CLEAR_SNR = 15.0
+# An arm's least core, in PSF widths; its most Sérsic index; and its least roughness.
 ARM_WIDTHS, ARM_INDEX, ARM_ROUGHNESS = 4.0, 1.3, 0.4
 
 
-def prune(
-    scene: Scene,
-    least_snr: np.ndarray,
-    is_new: np.ndarray,
-    is_tested: np.ndarray,
-    is_sure: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whether each source is worth its penalty alone; those that are not once their hosts are
-    fitted again; and those hosts.
+def find_redundant(
+    scene: Scene, least_snr: np.ndarray, is_new: np.ndarray, is_later: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sources that a host could stand in for; and those hosts, which are set to be refitted.
 
     is_new: whether a source is yet to be weighed against its host.
-    is_tested: whether it has passed the tree's test.
+    is_later: whether it was found after the tree's objects.
     """
-    snr = scene.fits["snr"]
-    kept = (snr > least_snr) | is_sure
-    pairs = _guests_and_hosts(scene, scene.overlaps.among(kept), is_tested)
-    is_redundant, host = _are_concentric(scene, pairs), pairs.neighbour
-    doubtful = (is_new[pairs.source] | is_new[host]) & ~is_redundant & ~is_sure[pairs.source]
-    doubtful &= (scene.fits["core"][host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
-    is_redundant[doubtful] = (
-        _worth(scene, pairs.only(doubtful)) < least_snr[pairs.source[doubtful]] ** 2
-    )
-    pairs = pairs.only(is_redundant & ~np.isin(host, pairs.source[is_redundant]))
-
+    snr, core = scene.fits["snr"], scene.fits["core"]
+    pairs = _guests_and_hosts(scene, scene.overlaps.among(snr > least_snr), is_later)
+    (guest, host, _), is_redundant = pairs, _are_concentric(scene, pairs)
+    doubtful = (is_new[guest] | is_new[host]) & ~is_redundant & (least_snr[guest] > 0)
+    doubtful &= (core[host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
+    is_redundant[doubtful] = _worth(scene, pairs.only(doubtful)) < least_snr[guest[doubtful]] ** 2
+    pairs = pairs.only(is_redundant & ~np.isin(host, guest[is_redundant]))
     _restart_hosts(scene, pairs)
-    return kept, pairs.source, pairs.neighbour
+    return pairs.source, pairs.neighbour
 
 
 def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,19 +75,22 @@ def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.nd
     return chosen[better], fainter
 
 
-def find_arms(scene: Scene, roughness: Roughness, holders: np.ndarray) -> np.ndarray:
-    """The wide sources that lie on another and are all lumps, with no nucleus of their own."""
+def find_arms(
+    scene: Scene, roughness: Roughness, holders: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The wide sources that lie on another and are all lumps, with no nucleus; and those others."""
     is_wide = (scene.fits["core"] > ARM_WIDTHS * scene.psf.fwhm) & (holders >= 0)
     (suspects,) = np.nonzero(is_wide & (scene.models["log_index"] < np.log(ARM_INDEX)))
-    return suspects[roughness.own(scene, suspects) > ARM_ROUGHNESS]
+    arms = suspects[roughness.own(scene, suspects) > ARM_ROUGHNESS]
+    return arms, holders[arms]
 
 
-def _guests_and_hosts(scene: Scene, pairs: Overlaps, is_tested: np.ndarray) -> Overlaps:
+def _guests_and_hosts(scene: Scene, pairs: Overlaps, is_later: np.ndarray) -> Overlaps:
     """Each doubtful source, with the stronger one whose core it most resembles."""
     snr, core, (guest, host, distance) = scene.fits["snr"], scene.fits["core"], pairs
     widest = np.maximum(core[host], DISC_OFFSET * core[guest])
     touches = distance < np.minimum(core[guest] + core[host], 2 * widest)
-    doubtful = (snr[guest] < SURE) | (distance < core[host]) | ~is_tested[guest]
+    doubtful = (snr[guest] < SURE) | (distance < core[host]) | is_later[guest]
     pairs = pairs.only(touches & doubtful & (snr[guest] < snr[host]))
     return pairs.only(
         strongest(pairs.source, likeness(pairs, core) + _are_concentric(scene, pairs))

@@ -119,7 +119,8 @@ KERNEL try_splitting(Plane<const float> image, Plane<const float> weight, Plane<
             }
             float fall = -1e9f;
             if (extended ? length > LEAST_LENGTH * fwhm : thickness < MOST_THICKNESS * fwhm) {
-                const float after = solve<FREE_POINT, 2>(pair, samples, table, MOST_STEPS).after;
+                const float after =
+                    solve<FREE_POINT, 2>(pair, samples, table, MOST_STEPS / 2).after;
                 const float gap = square(pair[0].x - pair[1].x) + square(pair[0].y - pair[1].y);
                 if (gap > square((extended ? GALAXIES_GAP : STARS_GAP) * fwhm))
                     fall = alone - after;

@@ -44,15 +44,13 @@ KERNEL sum_rings(Plane<const float> image, Plane<const float> weight, Plane<cons
                 const Ints place = 2 * ring + where(other, Ints{} + 1, 0);
                 const Ints count = where(w > 0.0f, Ints{} + (1 << COUNT_BITS | 1), 1);
                 variance += where(w > 0.0f, 1.0f / maximum(w, 1e-9f), 0.0f);
+                const Floats subtracted = own.at(y, x);
                 stamp.prefetch_pixel(y + ROWS_AHEAD, x);
                 for_each_lane(inside, [&](int lane) {
                     add_to_lane(light[in_lane(place, lane)], lane, in_lane(value, lane));
                     add_to_lane(counts[in_lane(ring, lane)], lane, in_lane(count, lane));
-                });
-                if (!models.size) continue;
-                const Floats subtracted = own.at(y, x);
-                for_each_lane(inside, [&](int lane) {
-                    add_to_lane(model[in_lane(ring, lane)], lane, in_lane(subtracted, lane));
+                    if (models.size)
+                        add_to_lane(model[in_lane(ring, lane)], lane, in_lane(subtracted, lane));
                 });
             }
         }
