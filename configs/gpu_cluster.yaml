@@ -5,7 +5,7 @@ tiles:
 compute:
   device: cuda              # an error, not a fallback, on a worker without a GPU
   scheduler: tcp://127.0.0.1:8786
-  chunk_size: 8192          # lower it if the cards have little memory
+  chunk_size: 8192          # a tile with a longer side is shared among workers
 
 output:
   directory: results

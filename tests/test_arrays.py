@@ -281,13 +281,15 @@ def test_a_dropped_result_frees_its_pixels_without_the_collector(hdu):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="the emulator needs g++")
-def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad):
-    expected = extract(hdu.data, error=sigma, mask=bad)
+def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad, method):
+    pixels = hdu.data.clip(0, 60_000).astype("u2")
+    pixels[:, :6] = 0
+    expected = extract(pixels, error=sigma, mask=bad, method=method)
     with fake_cupy.installed() as cupy:
-        data, error, mask = map(cupy.asarray, (hdu.data, sigma, bad))
+        data, error, mask = map(cupy.asarray, (pixels, sigma, bad))
         extract(data[:64, :64], psf=3)  # a card is tried out at its first use
         fake_cupy.traffic.reset()
-        found = extract(data, error=error, mask=mask)
+        found = extract(data, error=error, mask=mask, method=method)
         moved = max(fake_cupy.traffic.uploads + fake_cupy.traffic.downloads)
         assert fake_cupy.traffic.launches > 100 and moved < hdu.data.nbytes / 2
         assert isinstance(found.residual, cupy.ndarray)

@@ -21,7 +21,7 @@ from skytree.survey.cluster import pool
 from skytree.survey.cluster.devices import visible_gpus
 from skytree.survey.job import code_version
 
-LIBRARIES = ("numpy", "numba", "astropy", "distributed")
+LIBRARIES = ("numpy", "scipy", "astropy", "distributed")
 # No multiple of any tile of the trees, and many tiles each way.
 TRIAL_SHAPE = (301, 419)
 

@@ -177,22 +177,6 @@ def test_both_methods_write_the_same_columns_and_a_fits_own_are_null(survey, und
     assert null == {"sersic_radius", "sersic_index", "sersic_e1", "sersic_e2"}
 
 
-def test_a_chunk_too_large_for_the_device_is_quartered_and_noted(survey, tmp_path, monkeypatch):
-    image = survey.with_name("tile1.fits")
-    planned = run(image, tmp_path / "planned", compute__chunk_size=128)
-    extract = science.extract
-
-    def small_card(pixels, window, core, *args, **options):
-        if max(core.shape) > 128:
-            raise MemoryError
-        return extract(pixels, window, core, *args, **options)
-
-    monkeypatch.setattr(science, "extract", small_card)
-    forced = run(image, tmp_path / "forced")
-    assert same_rows(forced, planned)
-    assert "128 x 128" in forced.tiles["notes"][0]
-
-
 @pytest.fixture
 def chained_giants(monkeypatch):
     """Every tile is said to have large sources that overlap, all along its diagonal."""
@@ -206,21 +190,6 @@ def test_a_window_follows_a_chain_of_large_sources_as_far_as_it_may(chained_gian
     assert calibration.window_around(corner) == Window(0, 1152, 0, 1152)
     assert calibration.window_around(corner, max_side=960) == Window(0, 512, 0, 512)
     assert calibration.window_around(aside) == Window(0, 192, 1088, 1280)
-
-
-def test_windows_shrink_after_running_out_of_memory_even_among_giants(
-    chained_giants, tmp_path, monkeypatch
-):
-    demo.observe(demo.random_sky((640, 640))).writeto(tmp_path / "a.fits")
-    extract = science.extract
-
-    def small_card(pixels, window, *args, **options):
-        if min(window.shape) > 600:
-            raise MemoryError
-        return extract(pixels, window, *args, **options)
-
-    monkeypatch.setattr(science, "extract", small_card)
-    assert "320 x 320" in run(tmp_path / "a.fits", tmp_path / "out").tiles["notes"][0]
 
 
 def test_the_emulated_gpu_gives_the_cpus_catalog(tmp_path, method):

@@ -149,11 +149,7 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
     layers = images.calibrate_layers(job)
     with images.open_detection(job, layers) as source:
         calibration = images.calibrate_detection(job, source, layers)
-        pieces = [
-            p
-            for core in job.cores
-            for p in chunks.extract(job, source, core, calibration, Effort())
-        ]
+        pieces = [chunks.extract(job, source, core, calibration, Effort()) for core in job.cores]
     sources = science.classify(chunks.gather_sources(pieces), calibration)
     wcs = _fitted_wcs(job.tile, Stars.among(sources, calibration.summary["fwhm"]), on_bands[0])
 

@@ -12,7 +12,6 @@ from skytree import science
 from skytree.core.pixels import PixelSource, Window
 from skytree.io.write.check_images import write_image
 from skytree.io.write.owned import replacing
-from skytree.science.calibration import MAX_SIDE
 from skytree.science.extraction import Runs
 from skytree.survey.cluster.devices import device_name
 from skytree.survey.job import Effort, Job
@@ -20,9 +19,6 @@ from skytree.survey.tile.rows import segments_of
 
 SEGMENTATION = "segmentation"
 IN_FLUX_UNITS = ("sky", "noise", "residual", "depth")
-# Below this the halo outweighs the core, so that a smaller one would save no memory.
-SMALLEST_CORE = 128
-SHRINKING = 0.7  # of a window's side, each time that it runs out of memory
 
 
 @dataclass(frozen=True)
@@ -55,25 +51,29 @@ def extract(
     core: Window,
     calibration: science.Calibration,
     effort: Effort,
-    max_side: int = MAX_SIDE,
-) -> list[Chunk]:
-    """One chunk; or its quarters, and so on down, where the fitter runs out of memory."""
-    window = calibration.window_around(core, max_side)
-    try:
-        return [_extract(job, source, core, window, calibration, effort)]
-    except MemoryError:  # CuPy's OutOfMemoryError is one
-        if job.has_fixed_cells or max(core.shape) < 2 * SMALLEST_CORE:
-            raise
-    # Out here the failed attempt's arrays are free again.
-    height, width = (-(-side // 2) for side in core.shape)
-    effort.add(Effort(notes=[f"ran out of memory, so chunks were cut to {width} x {height}"]))
-    # Left to grow over large sources, a quarter's window could be as large as the last.
-    smaller = int(SHRINKING * max(window.shape))
-    return [
-        chunk
-        for quarter in core.split(height, width)
-        for chunk in extract(job, source, quarter, calibration, effort, smaller)
-    ]
+) -> Chunk:
+    window = calibration.window_around(core)
+    apertures = tuple(map(job.tile.in_pixels, job.config.photometry.apertures))
+    with effort.timing("read"):
+        pixels = source.read(window)
+    with effort.timing("extract"):
+        extraction = science.extract(
+            pixels, window, core, calibration, apertures=apertures, device=job.device
+        )
+    effort.add(Effort(devices=[device_name(job.device)]))
+
+    image_types = {}
+    with effort.timing("write tile"):
+        runs = (
+            extraction.runs() if SEGMENTATION in job.check_images or job.remeasured_bands else None
+        )
+        for name in (name for name in job.check_images if name != SEGMENTATION):
+            image = _as_fits_type(extraction.check_image(name))
+            image_types[name] = image.dtype
+            with replacing(_waiting_path(job, core, name)) as path:
+                path.write_bytes(image.data)
+    on_demand = None if job.tile.pixels is None else extraction.check_image
+    return Chunk(core, dict(extraction.columns), runs, image_types, on_demand)
 
 
 def gather_sources(chunks: Sequence[Chunk]) -> dict[str, np.ndarray]:
@@ -113,37 +113,6 @@ def write_check_images(job: Job, chunks: Sequence[Chunk], keys: np.ndarray, fold
         unit = tile.unit if name in IN_FLUX_UNITS else None
         cards = {"EXTNAME": name.upper(), "TILE": tile.name, "BUNIT": unit or ""}
         write_image(folder / f"{name}.fits", tile.shape, dtype, pieces, header, cards)
-
-
-def _extract(
-    job: Job,
-    source: PixelSource,
-    core: Window,
-    window: Window,
-    calibration: science.Calibration,
-    effort: Effort,
-) -> Chunk:
-    apertures = tuple(map(job.tile.in_pixels, job.config.photometry.apertures))
-    with effort.timing("read"):
-        pixels = source.read(window)
-    with effort.timing("extract"):
-        extraction = science.extract(
-            pixels, window, core, calibration, apertures=apertures, device=job.device
-        )
-    effort.add(Effort(devices=[device_name(job.device)]))
-
-    image_types = {}
-    with effort.timing("write tile"):
-        runs = (
-            extraction.runs() if SEGMENTATION in job.check_images or job.remeasured_bands else None
-        )
-        for name in (name for name in job.check_images if name != SEGMENTATION):
-            image = _as_fits_type(extraction.check_image(name))
-            image_types[name] = image.dtype
-            with replacing(_waiting_path(job, core, name)) as path:
-                path.write_bytes(image.data)
-    on_demand = None if job.tile.pixels is None else extraction.check_image
-    return Chunk(core, dict(extraction.columns), runs, image_types, on_demand)
 
 
 def _as_fits_type(image: np.ndarray) -> np.ndarray:

@@ -76,8 +76,10 @@ class HeldTile:
         assert other.pixels is not None
         own = images.calibrate_band(job, other, other.pixels, other.pixels)
         first, second = images.matched([self.job.tile, other], [self.detection.calibration, own])
-        # A galaxy's aperture depends on the wider of the two PSFs, so the sources are found anew.
-        _, pieces, sources = process.detect(replace(self.job, device=job.device), [first], Effort())
+        _, pieces, sources = self.detection
+        if job.config.method == "tree":  # whose apertures depend on the wider of the two PSFs
+            again = replace(self.job, device=job.device)
+            _, pieces, sources = process.detect(again, [first], Effort())
         targets = bands.targets_in(self.job, other, sources, pieces)
         measured = bands.measure(job, other, second, targets)
         columns = {

@@ -62,9 +62,7 @@ def detect(job: Job, layers: Sequence[science.Calibration], effort: Effort) -> D
         with effort.timing("read"):
             pixels = science.upload(source.read(whole), job.config.method, job.device)
         calibration = _calibrate(job, source, layers, effort, pixels)
-    pieces = [
-        p for core in job.cores for p in chunks.extract(job, pixels, core, calibration, effort)
-    ]
+    pieces = [chunks.extract(job, pixels, core, calibration, effort) for core in job.cores]
     return Detection(calibration, pieces, _classify(pieces, calibration, effort))
 
 
@@ -82,8 +80,8 @@ def extract(job: Job, core: Window) -> None:
     effort = Effort()
     calibration, _ = _get(job, CALIBRATION)
     with images.open_detection(job, _get(job, LAYERS)) as source:
-        pieces = chunks.extract(job, source, core, calibration, effort)
-    _put(job, chunks.name_of(core), (pieces, effort))
+        piece = chunks.extract(job, source, core, calibration, effort)
+    _put(job, chunks.name_of(core), (piece, effort))
 
 
 def remeasure(job: Job, index: int) -> None:
@@ -103,8 +101,8 @@ def _extracted(job: Job) -> tuple[science.Calibration, list[chunks.Chunk], Effor
     calibration, effort = _get(job, CALIBRATION)
     pieces = []
     for core in job.cores:
-        more_pieces, more_effort = _get(job, chunks.name_of(core))
-        pieces += more_pieces
+        piece, more_effort = _get(job, chunks.name_of(core))
+        pieces.append(piece)
         effort.add(more_effort)
     return calibration, pieces, effort
 
