@@ -11,6 +11,7 @@ import numpy as np
 
 from maxtree_gpu.backend import Backend, Device, resolve
 from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.core.psf import PsfPictures
 from skytree.science.calibration import Calibration, measure_tile
 from skytree.science.detect.trees import Cuts
 from skytree.science.extraction import Columns, Extraction
@@ -83,7 +84,7 @@ def calibrate(
     saturation: float | None = None,
     false_per_megapixel: float = 5.0,
     fwhm: float | None = None,
-    psf_image: np.ndarray | None = None,
+    psf_image: PsfPictures | None = None,
     device: Device = "auto",
 ) -> Calibration:
     known = measure_tile(

@@ -11,6 +11,7 @@ import numpy as np
 from maxtree_gpu.backend import Array, Backend
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.core.psf import PsfPictures
 from skytree.science.detect.noise import filtered_noise, measure_scales
 from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales_for
 from skytree.science.detect.trees import FILTER_WIDTHS
@@ -24,15 +25,15 @@ from skytree.science.image.background import (
 from skytree.science.image.cells import summarise
 from skytree.science.image.exposure import Detector, expose
 from skytree.science.image.mesh import Mesh
+from skytree.science.psf.choice import choose_psf
 from skytree.science.psf.profile import Psf, psf_of_width
-from skytree.science.psf.stars import DEFAULT_FWHM, measure_psf, psf_of_image
+from skytree.science.psf.stars import DEFAULT_FWHM
 
 STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows searched for stars
 NOISE_WINDOW, NOISE_WINDOWS = 512, 4
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
 MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
-SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's typical width, measured or not
-PSF_DISAGREES = 0.2  # in the log of the width
+SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's finest width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
 
@@ -176,27 +177,6 @@ def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -
     return detector
 
 
-def _choose_psf(seen: Psf, fwhm: float | None, image: np.ndarray | None, notes: list[str]) -> Psf:
-    """The user's PSF, checked against the one that the stars show; or else that one."""
-    if image is not None:
-        key, given = "psf.image", psf_of_image(image, seen.tile_shape)
-    elif fwhm is not None:
-        key, given = "psf.fwhm", psf_of_width(fwhm, seen.tile_shape, trusted=True)
-    else:
-        if not seen.trusted:
-            notes.append(
-                "too few stars to measure the PSF, so classes are unknown, and the seeing and "
-                "PSF fluxes are guesses; set psf.fwhm or psf.image"
-            )
-        return seen
-    if seen.trusted and abs(math.log(given.fwhm / seen.fwhm)) > PSF_DISAGREES:
-        notes.append(
-            f"{key} is {given.fwhm / seen.fwhm:.2f} times as wide as the stars are, "
-            "so classes and PSF fluxes are in doubt"
-        )
-    return replace(given, mostly_stars=seen.mostly_stars)
-
-
 def measure_tile(
     source: PixelSource,
     backend: Backend,
@@ -204,7 +184,7 @@ def measure_tile(
     gain: float | None,
     saturation: float | None,
     fwhm: float | None,
-    psf_image: np.ndarray | None,
+    psf_image: PsfPictures | None,
     false_per_megapixel: float,
 ) -> Calibration:
     notes: list[str] = []
@@ -218,10 +198,9 @@ def measure_tile(
     rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
     detector = replace(detector, unit=detector.unit * max(rough, 0.5))
 
-    seen = measure_psf(
-        _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend), source.shape
-    )
-    psf = _choose_psf(seen, fwhm, psf_image, notes)
+    starry = _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend)
+    psf = choose_psf(starry, source.shape, fwhm, psf_image, notes)
+    del starry
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
     if background.weights_hold_photons:
@@ -230,7 +209,7 @@ def measure_tile(
         notes.append(
             "no gain is known, so errors leave out the sources' own photons; set input.gain"
         )
-    sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.fwhm
+    sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.finest_fwhm
     detector = replace(detector, gain=gain, sharpest=sharpest)
     pyramids, scales = (
         noise_pyramids(source, detector, backend),
