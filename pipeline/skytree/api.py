@@ -82,7 +82,7 @@ def run(
         device = survey.compute.device
     assert device is not None
     progress = Progress(quiet)
-    with _launcher_for(survey, client, device, quiet) as launcher:
+    with _launcher_for(survey, client, device) as launcher:
         from skytree.survey.scheduler import run_survey
 
         record = run_survey(survey, client, launcher, device, progress, _load_report)
@@ -295,9 +295,9 @@ def _folder(given: str | Path, name: str) -> Path:
     return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (never raises)
 
 
-def _launcher_for(config: Config, client: Client | None, device: Device, quiet: bool) -> Launcher:
+def _launcher_for(config: Config, client: Client | None, device: Device) -> Launcher:
     """One that is loading already, unless the run will clearly need no local workers."""
-    launcher, compute = Launcher(config.method, quiet), config.compute
+    launcher, compute = Launcher(config.method), config.compute
     images = [settings.image for entry in config.tiles for settings in entry]
     one_file = len(images) == 1 and os.path.isfile(images[0] or "")  # noqa: PTH113  (never raises)
     local = not (client or compute.scheduler) and compute.workers != 1 and isinstance(device, str)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import skytree
-from skytree.core.compiling import on_compile
 from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
@@ -78,7 +77,6 @@ def _demo(args: argparse.Namespace) -> int:
 
 
 def _inject(args: argparse.Namespace) -> int:
-    from skytree.survey.cluster.progress import say_compiling
     from skytree.survey.selection.one_tile import describe, save
 
     config = _config(args, args.inputs)
@@ -87,7 +85,6 @@ def _inject(args: argparse.Namespace) -> int:
         return _inject_all(args, config, options)
     if args.nside is not None or len(args.r50) > 1:
         raise SkytreeError("--nside, and more than one --r50, need --all")
-    on_compile(say_compiling)
     table = skytree.inject(config, tile=args.tile, r50=args.r50[0] if args.r50 else 0, **options)
     print(describe(table))
     print(f"Table: {save(table, config.output.directory)}")
@@ -138,9 +135,7 @@ def _init(args: argparse.Namespace) -> int:
 
 def _doctor(args: argparse.Namespace) -> int:
     from skytree.doctor import examine
-    from skytree.survey.cluster.progress import say_compiling
 
-    on_compile(say_compiling)
     return DONE if examine(print) else SOME_FAILED
 
 
@@ -220,7 +215,7 @@ def _add_set(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="override a config key, such as compute.chunk_size=2048; may be repeated",
+        help="override a config key, such as method=tree; may be repeated",
     )
 
 

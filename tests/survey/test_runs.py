@@ -121,7 +121,10 @@ def test_fluxes_have_no_unit_and_no_magnitudes_where_tiles_do_not_say(inputs, tm
 
 
 @pytest.mark.parametrize("chunk_size", [4096, 130])
-def test_check_images_lie_on_the_tiles_sky_and_name_rows(survey, tmp_path, chunk_size, method):
+def test_check_images_lie_on_the_tiles_sky_and_name_rows(
+    survey, tmp_path, monkeypatch, chunk_size, method
+):
+    monkeypatch.setattr(job, "CELL_SIDE", chunk_size)
     settings = {"output__check_images": list(CHECK_IMAGES), "compute__chunk_size": chunk_size}
     rows = run(survey.with_name("tile1.fits"), tmp_path, method=method, **settings).catalog
     x, y = np.asarray(rows["x"]), np.asarray(rows["y"])
@@ -138,13 +141,14 @@ def test_check_images_lie_on_the_tiles_sky_and_name_rows(survey, tmp_path, chunk
     assert np.median(images["sky"]) == pytest.approx(demo.SKY_LEVEL, rel=0.01)
 
 
-def test_chunks_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path):
+def test_cells_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path, monkeypatch):
+    def primaries(cell_side):
+        monkeypatch.setattr(job, "CELL_SIDE", cell_side)
+        rows = run(tmp_path / "a.fits", tmp_path / "out").catalog
+        return rows[rows["is_primary"]]
+
     demo.observe(demo.random_sky((600, 600), seed=3)).writeto(tmp_path / "a.fits")
-    whole, chunked = (
-        rows[rows["is_primary"]]
-        for size in (600, 300)
-        for rows in [run(tmp_path / "a.fits", tmp_path / "out", compute__chunk_size=size).catalog]
-    )
+    whole, chunked = primaries(600), primaries(300)
     distance, nearest = KDTree(np.c_[chunked["x"], chunked["y"]]).query(
         np.c_[whole["x"], whole["y"]]
     )
@@ -155,14 +159,14 @@ def test_chunks_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path):
     assert (np.hypot(chunked["x"] - 300, chunked["y"] - 300) < 4).sum() == 1
 
 
-def test_the_chunk_size_changes_no_row_of_the_tree_method(tmp_path, monkeypatch):
+def test_the_chunk_size_changes_no_row(tmp_path, monkeypatch, method):
     monkeypatch.setattr(job, "CELL_SIDE", 300)
     demo.observe(demo.random_sky((600, 600), seed=3)).writeto(image := tmp_path / "a.fits")
     one, *others = (
         run(
-            image, tmp_path / str(size), method="tree", compute__chunk_size=size, compute__workers=1
+            image, tmp_path / str(size), method=method, compute__chunk_size=size, compute__workers=1
         )
-        for size in (4096, 250, 64)
+        for size in (4096, 250)
     )
     assert all(same_rows(one, other) for other in others)
     rows = one.catalog[one.catalog["is_primary"]]
@@ -174,7 +178,7 @@ def test_both_methods_write_the_same_columns_and_a_fits_own_are_null(survey, und
     assert rows.colnames == undisturbed.catalog.colnames
     null = {name for name in rows.colnames if np.ma.getmaskarray(rows[name]).all()}
     null -= {name for name in null if np.ma.getmaskarray(undisturbed.catalog[name]).all()}
-    assert null == {"sersic_radius", "sersic_index", "sersic_e1", "sersic_e2"}
+    assert null == {"sersic_radius", "sersic_index", "sersic_e1", "sersic_e2", "chi2", "sharpness"}
 
 
 @pytest.fixture

@@ -222,7 +222,7 @@ class Compute:
     chunk_size: int = key(
         4096,
         integer(64, 32768),
-        "A tile with a longer side is shared among workers; `model` cuts it into pieces this wide.",
+        "A tile with a longer side is read in pieces, which the workers share. It changes no row.",
     )
     scheduler: str | None = key(
         None,

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # An id is a tile's 7-digit code and an 8-digit segment. Fifteen digits survive a spreadsheet.
 TILE_CODES = range(10**6, 10**7)
 IDS_PER_TILE = 10**8
-CELL_SIDE = 2560  # the most, for `method: tree`; so no setting moves a seam
+CELL_SIDE = 2560  # the most; so no setting moves a seam
 PACKAGES = ("maxtree_gpu", "skytree")
 SOURCE_SUFFIXES = {".py", ".cpp", ".h", ".cu", ".cuh", ".toml", ".yaml"}
 
@@ -47,6 +47,7 @@ class Job:
     id_base: int
     folder: Path
     run_scratch: Path
+    cell_side: int = field(default_factory=lambda: CELL_SIDE)
 
     @property
     def scratch(self) -> Path:
@@ -63,17 +64,17 @@ class Job:
 
     def cores_of(self, band: Tile) -> list[Window]:
         """The pieces of an image that are measured one at a time."""
-        side = CELL_SIDE if self.has_fixed_cells else self.config.compute.chunk_size
-        return cores_of(band.shape, side)
+        return cores_of(band.shape, self.cell_side)
 
     @property
-    def has_fixed_cells(self) -> bool:
-        return self.config.method == "tree" and not self.config.cube
+    def is_shared(self) -> bool:
+        """Whether the tile's cores and bands are tasks of their own."""
+        return max(self.tile.shape) > self.config.compute.chunk_size and not self.config.cube
 
     @property
     def chunks(self) -> int:
         """How many tasks share the tile's cores."""
-        return len(self.cores) if max(self.tile.shape) > self.config.compute.chunk_size else 1
+        return len(self.cores) if self.is_shared else 1
 
     @property
     def is_summed(self) -> bool:

@@ -43,7 +43,7 @@ OPTIONAL_FILES = (
     *(folder.FORCED_FITS, folder.FORCED_CSV, folder.CATALOG_PARQUET, folder.REPORT),
     *(files.OBJECTS_FITS, files.OBJECTS_CSV, files.LIGHT_CURVES),
 )
-LIBRARIES = ("astropy", "distributed", "numba", "numpy", "photutils", "scipy")
+LIBRARIES = ("astropy", "distributed", "numpy", "photutils", "scipy")
 
 
 def run_survey(

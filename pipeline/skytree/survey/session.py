@@ -21,7 +21,7 @@ from skytree.survey import folder
 from skytree.survey.cluster import pool, tasks
 from skytree.survey.cluster.devices import backend_for, gpu_slots, worthwhile
 from skytree.survey.cluster.launcher import Launcher
-from skytree.survey.cluster.progress import COMPILING, Progress
+from skytree.survey.cluster.progress import Progress
 from skytree.survey.job import Effort, Findings, Job
 from skytree.survey.register import enrol
 
@@ -166,4 +166,4 @@ def _pool_for(
         most = min(chunks, len(slots)) if device == "cuda" else chunks
         return pool.on_local_workers(means.launcher, compute.workers, most, slots, scratch)
     means.launcher.stop()
-    return pool.in_this_process(partial(means.progress.say, COMPILING))
+    return pool.in_this_process()

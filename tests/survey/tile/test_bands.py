@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,13 +15,17 @@ from sky_samples import add_galaxy, add_stars, sersic, starry
 from skytree import cli, demo, demo_bands
 from skytree.core.pixels import Window
 from skytree.flags import Flag
+from skytree.survey import job
 
 ROOT = Path(__file__).parents[3]
 CHUNKED = {"compute.chunk_size": 300}
 
 
 def run(config, out, overrides=()):
-    return skytree.run(config, {"output.report": False, **dict(overrides)}, out=out, quiet=True)
+    """A chunk size is taken for the cells' side too, so that a small tile has several."""
+    settings = {"output.report": False, **dict(overrides)}
+    with mock.patch.object(job, "CELL_SIDE", settings.get("compute.chunk_size", job.CELL_SIDE)):
+        return skytree.run(config, settings, out=out, quiet=True)
 
 
 def values(column):

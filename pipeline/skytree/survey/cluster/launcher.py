@@ -1,6 +1,6 @@
-"""Local Dask workers, forked from one process that has loaded and compiled everything once.
+"""Local Dask workers, forked from one process that has loaded everything once.
 
-Dask's nannies would each import and compile it all again, and would import the user's script.
+Dask's nannies would each import it all again, and would import the user's script.
 The launcher replaces a worker that dies, and ends them all on an empty line of standard input, or
 when that closes because the run was killed.
 """
@@ -19,9 +19,6 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from skytree.core.compiling import on_compile
-from skytree.survey.cluster.progress import say_compiling
 
 if TYPE_CHECKING:
     from maxtree_gpu.backend import Device
@@ -46,14 +43,13 @@ DASK_SETTINGS = {
 }
 WARM_UP_SHAPE = (160, 160)
 COULD_NOT_START = 3
-QUIET = "--quiet"
 
 
 class Launcher:
     """The run's handle on the launcher's process."""
 
-    def __init__(self, method: str, quiet: bool) -> None:
-        self._arguments = [method, *[QUIET] * quiet]
+    def __init__(self, method: str) -> None:
+        self._method = method
         self._process: subprocess.Popen[bytes] | None = None
 
     def load(self) -> None:
@@ -63,7 +59,7 @@ class Launcher:
         # No threads before the fork. The workers set their own number.
         settings = {"NUMBA_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, *self._arguments],
+            [sys.executable, "-P", "-m", __name__, self._method],
             stdin=subprocess.PIPE,
             bufsize=0,
             env=REUSE_MEMORY | os.environ | ONE_THREAD | settings,
@@ -102,7 +98,7 @@ def environments(count: int, cores: int, slots: list[str]) -> list[Environment]:
 
 
 def warm_up(method: str, device: Device) -> None:
-    """Load the science's kernels, or compile them, by running it on a small image."""
+    """Load the science's kernels by running it on a small image."""
     import numpy as np
 
     import maxtree_gpu
@@ -127,7 +123,7 @@ class _Supervisor:
         self._workers: dict[multiprocessing.process.BaseProcess, Environment] = {}
         self._orders: tuple[str, str, list[Environment]]
         self._ordered, self._starting = threading.Event(), threading.Lock()
-        # Elsewhere fork is missing or unsafe, and workers load the cache that this one filled.
+        # Elsewhere fork is missing or unsafe.
         self._linux = sys.platform == "linux"
 
     def run(self) -> None:
@@ -180,8 +176,6 @@ def _load() -> None:
 
     gc.freeze()  # so that the collector neither walks nor copies what the workers share
     gc.enable()
-    if QUIET not in sys.argv:
-        on_compile(say_compiling)
     warm_up(sys.argv[1], "cpu")  # CUDA does not survive a fork
     gc.freeze()
 

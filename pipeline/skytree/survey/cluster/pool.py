@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from skytree.core.compiling import on_compile
 from skytree.core.errors import SkytreeError
 from skytree.survey.cluster import launcher
 from skytree.survey.job import code_version
@@ -115,12 +114,11 @@ class DaskPool(Pool):
 
 
 @contextmanager
-def in_this_process(say_compiling: Callable[[], None]) -> Iterator[Pool]:
+def in_this_process() -> Iterator[Pool]:
     from threadpoolctl import threadpool_limits
 
     from skytree import science  # noqa: F401  (loads the BLAS libraries that are limited below)
 
-    on_compile(say_compiling)
     # Workers have one BLAS thread, and a sum split among more would round differently.
     with threadpool_limits(1, "blas"):
         yield Pool()
@@ -219,7 +217,7 @@ def _connect(address: str) -> Iterator[Client]:
 
 
 def _try_worker(version: str, method: str, device: Device, scratch: Path) -> None:
-    """Fail early on a cluster that cannot do the work; compile once for all who share the cache."""
+    """Fail early on a cluster that cannot do the work."""
     if version != code_version():
         raise SkytreeError(f"the workers have skytree {code_version()}, and this is {version}")
     if not scratch.is_dir():

@@ -10,14 +10,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-COMPILING = "skytree is compiling kernels that it has not needed before, and will cache them."
-CLEAR_LINE = "\r\x1b[K"
 LOG_SECONDS = 60
-
-
-def say_compiling() -> None:
-    """Tell of a compile from any process, over the bar that another may be showing."""
-    print(CLEAR_LINE * sys.stderr.isatty() + COMPILING, file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -60,7 +53,7 @@ class Progress:
         now = time.monotonic()
         if self._bar is not None:
             self._bar.update(pixels)
-        elif self._first is None:  # the pace is taken from here, past start-up and compiling
+        elif self._first is None:  # the pace is taken from here, past start-up
             self._first, self._logged = (now, self._done), now
         elif pixels and now - self._logged >= LOG_SECONDS:
             self._logged = now

@@ -38,7 +38,7 @@ class Crashed(FailedTile):
 
 def steps_of(job: Job) -> list[Step]:
     """The tile's tasks. Each step waits for the one before, and the last gives its `Finished`."""
-    if job.chunks == 1 or job.config.cube:
+    if not job.is_shared:
         return [[(partial(tile_task, "process_whole", job), job.pixels)]]
     bands: Step = [(partial(tile_task, "remeasure", job, i), 0) for i in job.remeasured_bands]
     return [
@@ -155,8 +155,7 @@ def _failure(job: Job, error: BaseException) -> FailedTile:
         return FailedTile(name, image.path, f"{error.filename or image}: {os_cause(error)}")
     if isinstance(error, MemoryError) or type(error).__name__ == "KilledWorker":
         what = "ran out of memory" if isinstance(error, MemoryError) else "its workers kept dying"
-        keys = "compute.chunk_size or " * (not job.has_fixed_cells) + "compute.workers"
-        return FailedTile(name, image.path, f"{image}: {what}; lower {keys}")
+        return FailedTile(name, image.path, f"{image}: {what}; lower compute.workers")
     first_line = str(error).partition("\n")[0]
     cause = f"{image}: unexpected {type(error).__name__}: {first_line}"
     return Crashed(name, image.path, cause, "".join(traceback.format_exception(error)))

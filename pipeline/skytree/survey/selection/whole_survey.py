@@ -47,7 +47,7 @@ def measure_selection(
     plan, progress = checked_plan(config, magnitudes, count, radii, seed), Progress(quiet=False)
     nside = None if nside is None else integer(1, sky_map.FINEST_NSIDE).argument(nside, "nside")
     names = [SELECTION_CSV, SELECTION_FITS, SKY_MAP]
-    with Launcher(config.method, quiet=False) as launcher:
+    with Launcher(config.method) as launcher:
         means = Means(None, launcher, config.compute.device, progress)
         with open_session(config, means, names, lambda job: None, Effort()) as session:
             failed = {t.name: t for t in session.tiles if isinstance(t, FailedTile)}
