@@ -71,12 +71,11 @@ def visit_tile(
     entry = light_cache(job.config.output.directory).entry(job.fingerprint, places)
     measure = partial(on_a_working_device, partial(_measure, on_bands=on_bands), job)
     measured = cache.load_or_make(entry, measure)
-    return [
-        _visit(
-            job, band, part, entry, objects, {n: measured[f"{n}{i}"] for n in MEASURED}, zeropoints
-        )
-        for i, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True))
-    ]
+    visits = []
+    for index, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True)):
+        points = {name: measured[f"{name}{index}"] for name in MEASURED}
+        visits.append(_visit(job, band, part, entry, objects, points, zeropoints))
+    return visits
 
 
 def _visit(
@@ -158,12 +157,8 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
         x, y = images.carry_points(job.tile, band, *wcs.to_pixels(objects["ra"], objects["dec"]))
         points = {name: np.full(len(x), np.nan) for name in MEASURED} | {"x": x, "y": y}
         if (inside := Window.whole(band.shape).holds(x, y)).any():
-            detected = _moved(
-                bands.targets_in(job, band, sources, pieces),
-                objects["source_id"] - job.id_base - 1,
-                x,
-                y,
-            )
+            own_rows = objects["source_id"] - job.id_base - 1
+            detected = _moved(bands.targets_in(job, band, sources, pieces), own_rows, x, y)
             places = np.c_[x, y][inside]
             found = forced._measured(job, band, (layers or [calibration])[index], detected, places)
             for name, source_name in FROM_FORCED.items():
