@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from skytree.core.exposure import Exposure
@@ -54,7 +56,7 @@ class Refinement:
         scene.settle(FIRST_SWEEPS)
         self._roughness = measure_roughness(scene)
         self._merge(*find_arms(scene, self._roughness, self._holders(forest)))
-        self._sift(finest.scale, 0)
+        self._sift(calibration.scales, 0)
 
     def look_again(self) -> None:
         """Add the sources that the models had hidden, and settle the fluxes of them all."""
@@ -67,9 +69,9 @@ class Refinement:
             errors = host_errors(scene, forest, self._roughness, self._image_tree)
             self._add(forest, forest.snr > errors, errors)
             scene.settle(FIRST_SWEEPS)
-            self._sift(scales[0], known)
+            self._sift(scales, known)
         scene.rest_on(scene.residual().background(scales[0]))
-        self._prune(scales[0], self._count)
+        self._prune(scales, self._count)
         scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)
 
@@ -94,7 +96,7 @@ class Refinement:
         scene.add(models[chosen], fits[chosen], self._count + chosen)
         self._append(describe_branches(forest, scene.exposure, self.calibration))
 
-    def _sift(self, scale: Scale, first_new: int) -> None:
+    def _sift(self, scales: Sequence[Scale], first_new: int) -> None:
         """Of the sources from this row on, part the pairs and drop those that are not needed."""
         scene = self.scene
         parted, fainter = split(scene, self._roughness, scene.rows >= first_new)
@@ -102,18 +104,19 @@ class Refinement:
         scene.add(fainter, fits, self._count + np.arange(len(parted)))
         self._append({name: values[scene.rows[parted]] for name, values in self.attributes.items()})
         scene.settle(MENDING_SWEEPS)
-        self._prune(scale, first_new)
+        self._prune(scales, first_new)
         scene.settle(MENDING_SWEEPS)
 
-    def _prune(self, scale: Scale, first_new: int) -> None:
+    def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
         fits, rows = self.scene.fits, self.scene.rows
-        noise = scale.noise * self.calibration.noise_growth(2 * np.pi * fits["core"] ** 2)
+        areas, noises = np.array([(scale.area, scale.noise) for scale in scales]).T
+        noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)
         is_later = rows >= len(self.wholes)
         is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
-        least = np.maximum((scale.threshold - FIT_SLACK) * noise, fits["host_error"])
+        least = np.maximum((scales[0].threshold - FIT_SLACK) * noise, fits["host_error"])
         least[is_sure] = -np.inf
-        guests, hosts = find_redundant(self.scene, least, rows >= first_new, is_later)
-        self._merge(guests, hosts, ~(fits["snr"] > least))
+        is_lost = ~(fits["snr"] > least)
+        self._merge(*find_redundant(self.scene, least, rows >= first_new, is_later), is_lost)
 
     def _merge(
         self, guests: np.ndarray, hosts: np.ndarray, lost: np.ndarray | bool = False

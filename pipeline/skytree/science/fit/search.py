@@ -27,7 +27,7 @@ LIT = 1.0  # sigmas of modelled light; under more, the fits have taken up some o
 LEAST_ERROR, HOST_REACH = 0.8, 3.0
 ROUGHNESS_SIGMAS = 5.0
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
-LUMPY = 0.05  # on a rougher host, whatever is wider than the finest filter is the host's own light
+LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
 OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
@@ -63,7 +63,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     gain = forest.gains[scale, forest.at(scale)]
     errors = ROUGHNESS_SIGMAS * np.where(share > 0, share, roughness.galaxy) * light * gain
     np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
-    errors[(share > LUMPY) & (scale > 0)] = errors[find_spikes(scene, image, places)[0]] = np.inf
+    errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     is_confused = (light > LIT) & (not scene.psf.mostly_stars)
     return np.maximum(
         errors, CONFUSION * nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)

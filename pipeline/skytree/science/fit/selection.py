@@ -17,6 +17,7 @@ from skytree.science.fit.scene import KERNELS, Scene
 SPLIT_SIGMAS = (1.5, 4.0)  # of the roughness, by which two stars and two galaxies must beat one
 SURE = 40.0  # a source of this S/N is not the leftover of a neighbour whose core it is outside of
 MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take a guest's light
+SAMPLED = 4.0  # in its own core's radii; farther out, a guest is lost in the blocks of a host's fit
 CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
 LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
@@ -40,6 +41,7 @@ def find_redundant(
     (guest, host, _), is_redundant = pairs, _are_concentric(scene, pairs)
     doubtful = (is_new[guest] | is_new[host]) & ~is_redundant & (least_snr[guest] > 0)
     doubtful &= (core[host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
+    doubtful &= pairs.distance < SAMPLED * core[guest]
     is_redundant[doubtful] = _worth(scene, pairs.only(doubtful)) < least_snr[guest[doubtful]] ** 2
     pairs = pairs.only(is_redundant & ~np.isin(host, guest[is_redundant]))
     _restart_hosts(scene, pairs)
