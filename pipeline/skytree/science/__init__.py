@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from maxtree_gpu.backend import Backend, Device, resolve
+from skytree.core.given import NOTHING, Given
 from skytree.core.pixels import Pixels, PixelSource, Window
 from skytree.core.psf import PsfPictures
 from skytree.science.calibration import Calibration, measure_tile
@@ -85,6 +86,7 @@ def calibrate(
     false_per_megapixel: float = 5.0,
     fwhm: float | None = None,
     psf_image: PsfPictures | None = None,
+    given: Given = NOTHING,
     device: Device = "auto",
 ) -> Calibration:
     known = measure_tile(
@@ -95,6 +97,7 @@ def calibrate(
         fwhm=fwhm,
         psf_image=psf_image,
         false_per_megapixel=false_per_megapixel,
+        given=given,
     )
     return replace(known, method=method)
 

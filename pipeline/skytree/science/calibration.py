@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,9 +11,10 @@ import numpy as np
 
 from maxtree_gpu.backend import Array, Backend
 from skytree.core.exposure import Exposure
+from skytree.core.given import NOTHING, Given
 from skytree.core.pixels import Pixels, PixelSource, Window
 from skytree.core.psf import PsfPictures
-from skytree.science.detect.noise import filtered_noise, measure_scales
+from skytree.science.detect.noise import false_rate, filtered_noise, measure_scales, white_scales
 from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales_for
 from skytree.science.detect.trees import FILTER_WIDTHS
 from skytree.science.image.background import (
@@ -35,6 +37,7 @@ HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
 MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's finest width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
+NOISE_DISAGREES = 2.0  # a factor
 ROUGH_FWHM = 4.7  # pixels: the filter through which the noise is judged before the PSF is known
 
 
@@ -44,6 +47,7 @@ class Calibration:
 
     method: the one that it was made for.
     widest_fwhm: of the PSFs of all the bands that are measured, in this image's pixels; else 0.
+    known_noise: the noise is white and is not to be measured, as when the user gives it.
     """
 
     shape: tuple[int, int]
@@ -54,6 +58,7 @@ class Calibration:
     method: str = "model"
     false_per_megapixel: float = 5.0
     widest_fwhm: float = 0.0
+    known_noise: bool = False
 
     @property
     def summary(self) -> dict[str, float]:
@@ -78,6 +83,15 @@ class Calibration:
         """The noise of a sum over this many pixels, relative to what white pixels would give."""
         areas, noises = zip(*((scale.area, scale.noise) for scale in self.scales), strict=True)
         return np.interp(np.log(np.maximum(area, 1)), np.log(areas), noises)
+
+    def scales_in(
+        self, pyramids: Sequence[Pyramid], widths: tuple[float, ...], quiet: Array | None = None
+    ) -> tuple[Scale, ...]:
+        """Filters of so many PSF widths, with the noise and the thresholds of these images."""
+        scales = scales_for(self.psf.fwhm, widths)
+        if self.known_noise:
+            return white_scales(scales, self.false_per_megapixel)
+        return measure_scales(pyramids, scales, self.false_per_megapixel, quiet)
 
     def window_around(self, core: Window, max_side: int = MAX_SIDE) -> Window:
         """The pixels needed to extract a core's sources: a halo around it and any large source.
@@ -152,10 +166,12 @@ def _mask(pixels: Pixels, window: Window, detector: Detector, backend: Backend) 
     return expose(pixels, window, detector, backend).mask
 
 
-def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -> Detector | None:
+def _measure_detector(
+    source: PixelSource, backend: Backend, given: Given, notes: list[str]
+) -> Detector | None:
     """The sky and the pixels' noise: once to find any dead pixels, and then without them."""
     cells = summarise(source, backend)
-    background = measure_background(cells, source.shape)
+    background = measure_background(cells, source.shape, given)
     if background is None:
         return None
     depth, padded = dead_depth(cells, background), is_padded(cells, background)
@@ -163,7 +179,7 @@ def _measure_detector(source: PixelSource, backend: Backend, notes: list[str]) -
     if depth or padded:
         cells = summarise(source, backend, partial(_mask, detector=detector, backend=backend))
         dead = background.usable_pixels - int(cells["good"].sum())
-        if (background := measure_background(cells, source.shape)) is None:
+        if (background := measure_background(cells, source.shape, given)) is None:
             return None
         detector = replace(detector, background=background, unit=background.noise)
         if dead:
@@ -186,9 +202,10 @@ def measure_tile(
     fwhm: float | None,
     psf_image: PsfPictures | None,
     false_per_megapixel: float,
+    given: Given = NOTHING,
 ) -> Calibration:
     notes: list[str] = []
-    detector = _measure_detector(source, backend, notes)
+    detector = _measure_detector(source, backend, given, notes)
     if detector is None:
         return _empty(source.shape)
     background = detector.background
@@ -196,11 +213,16 @@ def measure_tile(
         saturation = background.ceiling
     detector = replace(detector, saturation=saturation)
     rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
-    detector = replace(detector, unit=detector.unit * max(rough, 0.5))
+    unit = detector.unit * max(rough, 0.5)
+    if given.noise and not 1 / NOISE_DISAGREES < given.noise / unit < NOISE_DISAGREES:
+        notes.append(f"input.noise is {given.noise:.4g}, but the pixels show about {unit:.4g}")
+    detector = replace(detector, unit=given.noise or unit)
 
     starry = _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend)
     psf = choose_psf(starry, source.shape, fwhm, psf_image, notes)
     del starry
+    if given.crowded is not None:
+        psf = replace(psf, mostly_stars=given.crowded)
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
     if background.weights_hold_photons:
@@ -211,17 +233,21 @@ def measure_tile(
         )
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.finest_fwhm
     detector = replace(detector, gain=gain, sharpest=sharpest)
-    pyramids, scales = (
-        noise_pyramids(source, detector, backend),
-        scales_for(psf.fwhm, FILTER_WIDTHS),
-    )
-    scales = measure_scales(pyramids, scales, false_per_megapixel)
-    first = scales[0].noise
-    return Calibration(
+    if given.threshold is not None:
+        false_per_megapixel = false_rate(scales_for(psf.fwhm, FILTER_WIDTHS), given.threshold)
+    draft = Calibration(
         source.shape,
-        replace(detector, unit=detector.unit * first),
+        detector,
         psf,
-        tuple(replace(scale, noise=scale.noise / first) for scale in scales),
+        (),
         tuple(notes),
         false_per_megapixel=false_per_megapixel,
+        known_noise=given.noise is not None,
+    )
+    first, *others = draft.scales_in(noise_pyramids(source, detector, backend), FILTER_WIDTHS)
+    scales = replace(first, threshold=given.threshold or first.threshold), *others
+    return replace(
+        draft,
+        detector=replace(detector, unit=detector.unit * first.noise),
+        scales=tuple(replace(scale, noise=scale.noise / first.noise) for scale in scales),
     )

@@ -102,9 +102,7 @@ def measure_scales(
     of fluxes, from which neighbours are masked.
     """
     measured: list[Scale] = []
-    for scale, height in zip(
-        scales, thresholds(scales, false_per_megapixel / DISTINCT_SHARE), strict=True
-    ):
+    for scale, height in zip(scales, thresholds(scales, false_per_megapixel), strict=True):
         width, centre, samples = filtered_noise(pyramids, scale, quiet)
         if measured:
             width = float(grown_noise(measured[-1].noise, width, samples))
@@ -114,6 +112,12 @@ def measure_scales(
         threshold = max(height * width + min(centre, 0), (height - MOST_LOWERING) * noise) / noise
         measured.append(replace(scale, noise=noise, threshold=float(threshold)))
     return tuple(measured)
+
+
+def white_scales(scales: Sequence[Scale], false_per_megapixel: float) -> tuple[Scale, ...]:
+    """The scales with their thresholds, where the noise is known and independent in each pixel."""
+    heights = thresholds(scales, false_per_megapixel).tolist()
+    return tuple(replace(s, threshold=height) for s, height in zip(scales, heights, strict=True))
 
 
 def grown_noise(finer: Any, measured: Any, samples: float) -> Any:
@@ -128,10 +132,18 @@ def peaks_per_pixel(scale: Scale, height: Any) -> Any:
     return height * np.exp(-(height**2) / 2) / (2 * sigma**2 * (2 * math.pi) ** 1.5)
 
 
+def false_rate(scales: Sequence[Scale], height: Any) -> Any:
+    """Distinct noise peaks per megapixel through all the scales, given the first's threshold."""
+    peaks = (
+        peaks_per_pixel(s, height + margin) for s, margin in zip(scales, MARGINS, strict=False)
+    )
+    return 1e6 * DISTINCT_SHARE * sum(peaks)
+
+
 def thresholds(scales: Sequence[Scale], per_megapixel: float) -> np.ndarray:
     """For each scale, the height that lets this many noise peaks through all of them together."""
-    heights, margins = np.linspace(2.5, 9, 651), np.array(MARGINS[: len(scales)])
-    rate = 1e6 * sum(peaks_per_pixel(s, heights + m) for s, m in zip(scales, margins, strict=True))
+    heights, margins = np.linspace(2.5, 30, 2751), np.array(MARGINS[: len(scales)])
+    rate = false_rate(scales, heights)
     return np.interp(-math.log(per_megapixel), -np.log(rate), heights) + margins
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
 from maxtree_gpu.backend import Array, Backend
-from skytree.core.pixels import Window
-from skytree.science.image.cells import CELL
+from skytree.core.errors import SkytreeError
+from skytree.core.given import NOTHING, Given
+from skytree.core.pixels import PixelSource, Window
+from skytree.science.image.cells import CELL, strips
 from skytree.science.image.mesh import Mesh, fill_gaps
 
 DEAD_SIGMAS = 8.0  # noise never takes a pixel this far below the sky
@@ -28,6 +31,7 @@ MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturat
 BRIGHTEST_CELLS = 64
 MIN_EVEN_CELLS = 16
 MOST_FLAT = 0.1  # of a cell's 2×2 blocks, by chance, if its noise is one count or more
+MOST_MAP_VALUES = 1 << 22  # a larger map of the sky is binned, since every worker holds it
 MIN_LARGE_CELLS, MAX_LARGE_REACH = 3, 544
 
 
@@ -56,24 +60,23 @@ class Background:
 
     def sky_rows(self, window: Window, backend: Backend) -> tuple[Array, tuple[int, int]]:
         """As `Mesh.rows`."""
-        return self._wider_sky.rows(_shifted(window), backend)
+        return self._wider_sky.rows(self._shifted(window), backend)
 
     def sky_over(self, window: Window) -> np.ndarray:
         """The sky at each pixel, in the tile's units."""
-        return self.level + self.noise * self._wider_sky.over(_shifted(window)).astype(float)
+        return self.level + self.noise * self._wider_sky.over(self._shifted(window)).astype(float)
 
-    @property
+    def _shifted(self, window: Window) -> Window:
+        return Window(*(end + self.sky.cell for end in astuple(window)))
+
+    @cached_property
     def _wider_sky(self) -> Mesh:
         """With a cell more all round, which carries its slope on to the tile's edge."""
-        return Mesh(np.pad(self.sky.values, 1, "reflect", reflect_type="odd"), CELL)
+        return Mesh(np.pad(self.sky.values, 1, "reflect", reflect_type="odd"), self.sky.cell)
 
     def good_pixels_in(self, window: Window) -> int:
         rows, columns = (slice(part.start // CELL, -(-part.stop // CELL)) for part in window.slices)
         return int(self.good_pixels[rows, columns].sum())
-
-
-def _shifted(window: Window) -> Window:
-    return Window(*(end + CELL for end in astuple(window)))
 
 
 def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh | None:
@@ -112,10 +115,10 @@ def _far_below(level: np.ndarray, known: np.ndarray) -> np.ndarray:
     return far | (level < around - FENCE * dips - 1)
 
 
-def _smooth_over_gaps(values: np.ndarray, used: np.ndarray) -> np.ndarray:
+def _smooth_over_gaps(values: np.ndarray, used: np.ndarray, sigma: float) -> np.ndarray:
     """Gaussian smoothing of the used cells that widens where it meets few of them."""
     result = np.full(values.shape, np.median(values[used]))
-    for width in SKY_SMOOTHING * np.array([4, 2, 1]):
+    for width in sigma * np.array([4, 2, 1]):
         planes = np.array([np.where(used, values - result, 0), used], float)
         total, share = ndimage.gaussian_filter(planes, width, mode="constant", axes=(1, 2))
         result += total / (share + 0.03)
@@ -131,20 +134,30 @@ def _with_wings(lit: np.ndarray) -> np.ndarray:
     return covered
 
 
-def _rise(floor: np.ndarray, level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sky under the cells, which rises from a floor and stops at sources; and those sources."""
+def _lit(excess: np.ndarray, known: np.ndarray, scatter: float) -> np.ndarray:
+    return known & (excess > max(3.5 * scatter, np.quantile(excess[known], MIN_SKY_SHARE)))
+
+
+def _scatter(level: np.ndarray, known: np.ndarray) -> float:
+    """Of the cells' levels on blank sky."""
     steps = abs(
         np.concatenate([np.diff(np.where(known, level, np.nan), axis=k).ravel() for k in (0, 1)])
     )
     steps = steps[np.isfinite(steps)]
-    sky, scatter = floor, max(np.quantile(steps, 0.3) / 0.545 if steps.size else 0, 1 / CELL)
+    return max(np.quantile(steps, 0.3) / 0.545 if steps.size else 0, 1 / CELL)
+
+
+def _rise(
+    floor: np.ndarray, level: np.ndarray, known: np.ndarray, sigma: float = SKY_SMOOTHING
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sky under the cells, which rises from a floor and stops at sources; and those sources."""
+    sky, scatter = floor, _scatter(level, known)
     for _ in range(4):
-        excess = np.where(known, level - sky, 0)
-        lit = excess > max(3.5 * scatter, np.quantile(excess[known], MIN_SKY_SHARE))
+        lit = _lit(level - sky, known, scatter)
         used = known & ~_with_wings(lit)
         if used.sum() < MIN_SKY_SHARE * known.sum():
             used = known & ~lit
-        sky = floor + _smooth_over_gaps(level - floor, used)
+        sky = floor + _smooth_over_gaps(level - floor, used, sigma)
     return sky, lit
 
 
@@ -176,6 +189,57 @@ def _sky(level: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     dome = _lower_surface(level, known, 2)  # on a steep slope, a median would not pass over sources
     median = ndimage.median_filter(fill_gaps(level - dome, known), UNEVEN_CELLS, mode="nearest")
     return *_rise(dome + median, level, known), True
+
+
+def _sky_of_scale(
+    level: np.ndarray, known: np.ndarray, side: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_rise`, from a running median this many cells wide; from a plane if few of them fit."""
+    floor = _lower_surface(level, known, 1)
+    if side < max(level.shape) / 2:
+        step = int(side // UNEVEN_CELLS) + 1  # a wide median needs no more cells than a narrow one
+        some = fill_gaps(level - floor, known)[::step, ::step]
+        median = ndimage.median_filter(some, int(side / step) | 1, mode="nearest")
+        places = np.indices(level.shape) / step
+        floor = floor + ndimage.map_coordinates(median, places, order=1, mode="nearest")
+    return _rise(floor, level, known, min(side, max(level.shape)) * SKY_SMOOTHING / UNEVEN_CELLS)
+
+
+def _given_sky(sky: float | PixelSource, level: float, noise: float) -> Mesh:
+    """In units of the noise, above a level. Blanks in a map take the nearest value."""
+    if isinstance(sky, int | float):
+        return Mesh(np.full((1, 1), (sky - level) / noise), CELL)
+    cell, parts = 1, []
+    while sky.shape[0] * sky.shape[1] > MOST_MAP_VALUES * cell**2 and cell < CELL:
+        cell *= 2
+    for strip in strips(sky.shape):
+        values = (sky.read(strip).data.astype(float) - level) / noise
+        values = np.pad(values, [(0, -side % cell) for side in values.shape], "edge")
+        parts.append(values.reshape(len(values) // cell, cell, -1, cell).mean(axis=(1, 3)))
+    values = np.concatenate(parts).astype(np.float32)
+    if not np.isfinite(values).any():
+        raise SkytreeError("input.sky: the map is blank")
+    return Mesh(fill_gaps(values, np.isfinite(values)), cell)
+
+
+def _at_cells(mesh: Mesh, shape: tuple[int, ...]) -> np.ndarray:
+    y, x = (np.indices(shape) + 0.5) * CELL - 0.5
+    return mesh.at(x, y)
+
+
+def _choose_sky(
+    levels: np.ndarray, known: np.ndarray, given: Given, level: float, noise: float
+) -> tuple[Mesh, np.ndarray, bool]:
+    """As `_sky`, unless the user knows better."""
+    if given.sky is not None:
+        mesh = _given_sky(given.sky, level, noise)
+        excess = levels - _at_cells(mesh, levels.shape)
+        return mesh, _lit(excess, known, _scatter(levels, known)), False
+    if given.sky_scale is not None:
+        sky, lit = _sky_of_scale(levels, known, given.sky_scale / CELL)
+        return Mesh(sky, CELL), lit, False
+    sky, lit, uneven = _sky(levels, known)
+    return Mesh(sky, CELL), lit, uneven
 
 
 def _large_sources(lit: np.ndarray, shape: tuple[int, int]) -> tuple[Window, ...]:
@@ -218,9 +282,9 @@ def dead_depth(cells: np.ndarray, background: Background) -> float | None:
 
     That is further than the noise can take it, and than the sky's own map may be wrong by.
     """
+    sky = _at_cells(background.sky, cells.shape)
     level, lowest = (
-        background.sky.values - (cells[name] - background.level) / background.noise
-        for name in ("level", "lowest")
+        sky - (cells[name] - background.level) / background.noise for name in ("level", "lowest")
     )
     depth = DEAD_SIGMAS + SKY_ERRORS * max(float(np.quantile(level[cells["noise"] > 0], 0.75)), 0)
     return depth if (lowest[cells["good"] > 0] > depth).any() else None
@@ -244,7 +308,9 @@ def lacks_photons(cells: np.ndarray) -> bool:
     return bool(np.mean(depth <= 0.9 * cells["noise"]) > 0.5)
 
 
-def measure_background(cells: np.ndarray, shape: tuple[int, int]) -> Background | None:
+def measure_background(
+    cells: np.ndarray, shape: tuple[int, int], given: Given = NOTHING
+) -> Background | None:
     """None if the tile has no varying pixels to measure."""
     known = cells["good"] >= cells["good"].max() / 4
     if not cells["noise"].any():  # no 2×2 block is whole; the lowest pixel is about 3 sigma down
@@ -267,14 +333,16 @@ def measure_background(cells: np.ndarray, shape: tuple[int, int]) -> Background 
     known = known if noiseless else noisy  # where there is noise, a constant cell is no sky
     if (known & full).sum() > known.sum() / 2:
         known = known & full
-    sky, lit, uneven = _sky(levels, known & ~_far_below(levels, known))
+    sky, lit, uneven = _choose_sky(levels, known & ~_far_below(levels, known), given, level, noise)
     relative = cells["noise"] * np.sqrt(weight_scale) / noise
-    noise_map = None if noiseless else _noise_map(relative, noisy, levels - sky)
+    noise_map = None
+    if given.noise is None and not noiseless:
+        noise_map = _noise_map(relative, noisy, levels - _at_cells(sky, levels.shape))
     bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
     dips = cells["peak_weight"][bright] < 0.9 * cells["weight"][bright]
     return Background(
         level=level,
-        sky=Mesh(sky, CELL),
+        sky=sky,
         noise=noise,
         noise_map=noise_map,
         weight_scale=weight_scale,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -16,14 +16,17 @@ CELL = 32
 STRIP_PIXELS = 1 << 23  # read at a time
 
 
+def strips(shape: tuple[int, int]) -> Iterator[Window]:
+    """A tile in whole rows of cells, as many at a time as are to be read."""
+    return Window.whole(shape).split(CELL * max(STRIP_PIXELS // (CELL * shape[1]), 1), shape[1])
+
+
 def summarise(
     source: PixelSource, backend: Backend, mask_of: Callable[[Pixels, Window], Array] | None = None
 ) -> np.ndarray:
     """A `Cell` of cells.cpp for each cell. Pixels that `mask_of` calls blank are left out."""
-    width, parts = source.shape[1], []
-    for strip in Window.whole(source.shape).split(
-        CELL * max(STRIP_PIXELS // (CELL * width), 1), width
-    ):
+    parts = []
+    for strip in strips(source.shape):
         pixels = to_device(source.read(strip), backend)
         weight = or_empty(pixels.weight, np.float32, backend)
         mask = or_empty(mask_of and mask_of(pixels, strip), np.uint8, backend)
