@@ -26,6 +26,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -104,8 +105,9 @@ def race(fields: Path, work: Path, scale: float) -> None:
 
 def seams(fields: Path, work: Path, scale: float) -> None:
     def primaries(image: Path, chunk_size: int) -> tuple[np.ndarray, ...]:
-        settings = {"compute.chunk_size": chunk_size, "output.report": False}
-        catalog = skytree.run(image, settings, out=tempfile.mkdtemp(dir=work), quiet=True).catalog
+        settings, out = {"output.report": False}, tempfile.mkdtemp(dir=work)
+        with mock.patch("skytree.survey.job.CELL_SIDE", chunk_size):  # which no setting moves
+            catalog = skytree.run(image, settings, out=out, quiet=True).catalog
         rows = catalog[catalog["is_primary"]]
         fluxes = (np.ma.filled(rows[name], np.nan) for name in ("flux_total", "fluxerr_total"))
         return np.c_[rows["x"], rows["y"]], *fluxes
@@ -123,7 +125,7 @@ def seams(fields: Path, work: Path, scale: float) -> None:
 
     cluster = fields / "cluster.fits"
     compare(cluster, 600)
-    compare(mosaic(cluster, round(8000 * scale), work / "mosaic.fits"), round(4096 * scale))
+    compare(mosaic(cluster, round(8000 * scale), work / "mosaic.fits"), round(2560 * scale))
 
 
 def mosaic(field: Path, side: int, path: Path) -> Path:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from skytree.catalog import objects, selection
+from skytree.catalog.calibration import MATCH_BAND_COLUMNS, MATCH_COLUMNS
 from skytree.catalog.columns import FLUX, Column
 from skytree.catalog.cubes import CUBE_COLUMNS, INTEGRATED, SPECTRAL
 from skytree.catalog.sources import band_columns, catalog_columns, forced_columns
@@ -71,6 +73,29 @@ without the suffix.
 
 {forced}
 
+## objects.fits
+
+[Objects](objects.md) have these columns. Each band adds its fluxes and magnitudes.
+
+{objects}
+
+## light_curves.fits
+
+[A light curve](light-curves.md) has these columns, with `time` in place of the id and `mjd_mid`.
+
+{points}
+
+## Injections
+
+[The tables of `skytree inject`](selection.md) have these scores, after the tile or pixel if
+they are of one.
+
+{scores}
+
+`selection_map.fits` has:
+
+{sky_map}
+
 ## Cubes
 
 The catalog of a [cube](cubes.md) has these columns instead. TILES gains `channels` and
@@ -95,12 +120,18 @@ def table(columns: Iterable[Column]) -> str:
 
 def page() -> str:
     return TEMPLATE.format(
-        columns=table(catalog_columns(["`photometry.apertures[0]`"])),
+        columns=table([*catalog_columns(["`photometry.apertures[0]`"]), objects.OBJECT_ID]),
         flags="\n".join(f"| {flag.value} | `{flag.name}` | {flag.meaning} |" for flag in Flag),
-        tiles=table(TILE_COLUMNS),
-        tile_bands=", ".join(f"`{column.name}`" for column in TILE_BAND_COLUMNS),
+        tiles=table(TILE_COLUMNS + MATCH_COLUMNS),
+        tile_bands=", ".join(
+            f"`{column.name}`" for column in TILE_BAND_COLUMNS + MATCH_BAND_COLUMNS
+        ),
         bands=table(band_columns(["`photometry.apertures[0]`"])),
         forced=table(c for c in forced_columns(()) if c not in band_columns(())),
+        objects=table(objects.OBJECT_COLUMNS),
+        points=table(objects.POINT_COLUMNS),
+        scores=table(selection.SURVEY_COLUMNS),
+        sky_map=table(selection.MAP_COLUMNS),
         cubes=table(CUBE_COLUMNS),
     )
 

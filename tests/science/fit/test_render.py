@@ -69,7 +69,7 @@ def test_the_image_depends_on_the_models_alone_and_not_on_what_was_drawn_before(
         return models
 
     first, second = random_models(), random_models()
-    fresh, used = Canvas(SHAPE, PSF, HOST), Canvas(SHAPE, PSF, HOST)
+    fresh, used = (Canvas(Window.whole(SHAPE), PSF, HOST) for _ in range(2))
     fresh.add(second[5:])
     used.add(first)
     used.replace(first, second[::-1])

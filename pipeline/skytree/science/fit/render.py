@@ -29,8 +29,8 @@ class Canvas:
     the bit, whatever was drawn and taken away before and in whatever order.
     """
 
-    def __init__(self, shape: tuple[int, int], psf: Psf, backend: Backend) -> None:
-        self.backend, self.pixels = backend, backend.xp.zeros(shape, np.int32)
+    def __init__(self, window: Window, psf: Psf, backend: Backend) -> None:
+        self.backend, self.pixels = backend, backend.xp.zeros(window.shape, np.int32)
         self.table = backend.asarray(blur_table(psf.shares, psf.variances).view(np.int32))
 
     def add(self, models: np.ndarray) -> None:
@@ -81,7 +81,7 @@ def render(rows: Mapping[str, np.ndarray], psf: Psf, window: Window) -> np.ndarr
     sizes = abs(flux[drawn])
     unit = max(np.quantile(sizes, 0.1) / FAINTEST_FLUX, sizes.max() / BRIGHTEST_FLUX)
     models["flux"] = flux[drawn] / unit
-    canvas = Canvas(window.shape, psf, HOST)
+    canvas = Canvas(window, psf, HOST)
     canvas.add(models)
     return canvas.pixels.astype(np.float32) * np.float32(unit / STEPS_PER_SIGMA)
 

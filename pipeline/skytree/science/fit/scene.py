@@ -45,7 +45,7 @@ class Scene:
 
     def __init__(self, exposure: Exposure, psf: Psf) -> None:
         self.exposure, self.psf, self.backend = exposure, psf, exposure.backend
-        self.canvas = Canvas(exposure.window.shape, psf, exposure.backend)
+        self.canvas = Canvas(exposure.window, psf, exposure.backend)
         self.models, self.fits = np.zeros(0, MODEL), np.zeros(0, FIT)
         self.rows, self.unrest = np.zeros(0, int), np.zeros(0)
         self._overlaps: Overlaps | None = None

@@ -25,7 +25,7 @@ LIT = 1.0  # sigmas of modelled light; under more, the fits have taken up some o
 # A host's errors reach out to its core's radius times the root of their S/N over this, and at most
 # to some radii of its fit.
 LEAST_ERROR, HOST_REACH = 0.8, 3.0
-ROUGHNESS_SIGMAS = 5.0
+ROUGHNESS_SIGMAS, STARS_SIGMAS = 5.0, 2.5
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
@@ -56,12 +56,14 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     scale = forest.height.argmax(axis=0)
     places = forest.branches.places[forest.at(scale)]
     (x, y), (guests, hosts) = places.T, _hosts(scene, places, roughness)
-    light = np.maximum(scene.canvas.at(x, y), image.median.at(x, y, scene.backend))
+    light = scene.canvas.at(x, y)
+    if not scene.psf.mostly_stars:  # among stars, smooth light is only a glow of fainter ones
+        light = np.maximum(light, image.median.at(x, y, scene.backend))
     typical, share = roughness.typical(scene.models[hosts]), np.zeros(len(forest))
     np.maximum.at(share, guests, np.maximum(OWN_SHARE * roughness.own(scene, hosts), typical))
 
     gain = forest.gains[scale, forest.at(scale)]
-    errors = ROUGHNESS_SIGMAS * np.where(share > 0, share, roughness.galaxy) * light * gain
+    errors = (STARS_SIGMAS if scene.psf.mostly_stars else ROUGHNESS_SIGMAS) * np.where(share > 0, share, roughness.galaxy) * light * gain
     np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
     errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     is_confused = (light > LIT) & (not scene.psf.mostly_stars)

@@ -160,7 +160,7 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
             own_rows = objects["source_id"] - job.id_base - 1
             detected = _moved(bands.targets_in(job, band, sources, pieces), own_rows, x, y)
             places = np.c_[x, y][inside]
-            found = forced._measured(job, band, (layers or [calibration])[index], detected, places)
+            found = forced.measure_at(job, band, (layers or [calibration])[index], detected, places)
             for name, source_name in FROM_FORCED.items():
                 points[name][inside] = found.get(source_name, np.nan)
         points["flags"] = np.nan_to_num(points["flags"]).astype(np.int32)

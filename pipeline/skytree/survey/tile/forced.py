@@ -40,7 +40,7 @@ def forced_rows(
     values: dict[str, Any] = {"id": index.positions.ids[row], "tile": job.tile.name}
     values |= {"x": x, "y": y, "band": band.band, "mjd": band.mjd}
     if len(row):
-        values |= _measured(job, band, calibration, detected, np.column_stack([x, y]))
+        values |= measure_at(job, band, calibration, detected, np.column_stack([x, y]))
         if band.wcs:
             values["ra"], values["dec"] = band.wcs.to_icrs(x, y)
     declared = forced_columns(job.config.photometry.apertures)
@@ -56,7 +56,7 @@ def _index(path: Path) -> PositionIndex:
     return PositionIndex(Positions.load(path))
 
 
-def _measured(
+def measure_at(
     job: Job, band: Tile, calibration: science.Calibration, detected: Targets, points: np.ndarray
 ) -> Columns:
     """Points that would steal each other's light take turns; any left over share a neighbour's."""
