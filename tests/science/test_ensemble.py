@@ -20,7 +20,9 @@ def simulate(seed, floor):
     # The brightest tenth vary, in step.
     flux *= 1 + 0.1 * np.sin(exposure) * (mean > 10**5.7)
     found = fit_ensemble(EXPOSURES, source, exposure, flux, error, extent, extent)
-    return np.array([(c.level, c.slope) for c in found]).T - [level, slope], found[0].floors[0]
+    return np.array([(c.level, c.slope) for c in found]).T - [level, slope], np.sqrt(
+        abs(found[0].floors[0])
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -32,6 +34,14 @@ def test_clouds_and_seeing_are_recovered_though_the_brightest_sources_vary(seed)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_scatter_beyond_the_errors_is_measured(seed):
     assert simulate(seed, floor=0.01)[1] == pytest.approx(0.01, rel=0.3)
+
+
+def test_a_part_of_the_errors_that_all_stars_share_is_taken_off():
+    rng, (exposure, source) = np.random.default_rng(0), np.mgrid[:20, :60].reshape(2, -1)
+    true, nothing = np.geomspace(0.002, 0.02, 60)[source], np.zeros(len(source))
+    flux, stated = rng.normal(1, true), np.hypot(true, 0.002)
+    first = fit_ensemble(20, source, exposure, flux, stated, nothing, nothing)[0]
+    np.testing.assert_allclose(first.widened(stated, flux, nothing), true, rtol=0.15)
 
 
 def test_a_shallow_dip_keeps_its_depth_though_its_star_is_a_quarter_of_the_ensemble():

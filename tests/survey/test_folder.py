@@ -82,10 +82,11 @@ def test_a_tiles_file_that_the_user_replaced_stops_the_run_and_nothing_is_lost(h
     assert products(home / "out") == before and fits.getdata(path).shape == (3, 3)
 
 
-@pytest.mark.parametrize("kept", [None, 0, 0.05, 0.5, 0.9])
+@pytest.mark.parametrize("kept", [None, 0, 0.05, 0.5, 0.9, "the primary header"])
 def test_a_missing_or_cut_catalog_is_named_and_a_new_run_mends_it(home, kept):
     path, before = home / "out/catalog.fits", products(home / "out")
-    path.unlink() if kept is None else os.truncate(path, int(kept * len(before[0])))
+    size = 2880 if isinstance(kept, str) else int((kept or 0) * len(before[0]))
+    path.unlink() if kept is None else os.truncate(path, size)
     for table in ("catalog", "tiles"):
         with pytest.raises(skytree.SkytreeError, match=r"catalog\.fits: .*run the survey again"):
             getattr(skytree.open("out"), table)

@@ -12,9 +12,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 from scipy.spatial import KDTree
 
 ITERATIONS = 30
@@ -23,7 +24,8 @@ FEWEST_FOR_A_LINE = 5  # points, for their dependence on the seeing to be fitted
 CLIP, FLOOR_CLIP = 4.0, 2.5
 UNSTEADY = 4.0  # the reduced χ² beyond which a source is no part of the ensemble
 SLOPE_PRIOR = 0.3
-FIRST_FLOORS = 0.01, 0.01  # low, so that variables stand out before the floors are measured
+LEAST_VARIANCE = 0.5  # of the measurement's own
+FIRST_FLOORS = 1e-4, 1e-4  # low, so that variables stand out before the floors are measured
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 
 
@@ -32,7 +34,9 @@ class Correction:
     """What the ensemble says of one exposure. `steady` sources gave it; 0 if too few could.
 
     error: that of the level.
-    floors: the scatter beyond its errors of a lone star; and that added for each unit of `doubt`.
+    floors: as shares of the flux squared, a lone star's variance beyond its errors, and that added
+        at a `doubt` of 1. The first is negative if the errors allow for a fault of the PSF that all
+        stars share, and that the ensemble has taken out.
     members, pulls: the ensemble's sources, in order, and what each added to its own correction.
     """
 
@@ -51,9 +55,9 @@ class Correction:
         logs[own] -= self.pulls[member]
         return np.exp(-logs)
 
-    def scatter(self, doubt: np.ndarray) -> np.ndarray:
-        """As a share of the flux."""
-        return np.sqrt(_variance(np.array(self.error), doubt, self.floors))
+    def widened(self, error: np.ndarray, flux: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+        """The errors of corrected fluxes."""
+        return np.sqrt(_variance(error, doubt, self.floors, flux) + (self.error * flux) ** 2)
 
 
 def fit_ensemble(
@@ -190,8 +194,11 @@ def _lines(
     return np.array([level, slope, np.sqrt(stiff * inverse)]), leverage
 
 
-def _variance(errors: np.ndarray, doubt: np.ndarray, floors: tuple[float, float]) -> np.ndarray:
-    return errors**2 + floors[0] ** 2 + (floors[1] * doubt) ** 2
+def _variance(
+    errors: np.ndarray, doubt: np.ndarray, floors: tuple[float, float], flux: Any = 1.0
+) -> np.ndarray:
+    variance = errors**2 + (floors[0] + floors[1] * doubt**2) * flux**2
+    return np.maximum(variance, LEAST_VARIANCE * errors**2)
 
 
 def _floors(
@@ -201,5 +208,5 @@ def _floors(
     variance = _variance(errors, doubt, floors)
     excess = np.minimum(squares, FLOOR_CLIP**2 * variance) - errors**2
     terms = np.column_stack([doubt**0, doubt**2]) / variance[:, None]
-    lone, doubtful = np.sqrt(nnls(terms, excess / variance)[0])
+    lone, doubtful = lsq_linear(terms, excess / variance, ([-np.inf, 0], np.inf), "bvls").x
     return lone, doubtful

@@ -194,7 +194,7 @@ def _corrected(exposure: Exposure, start: int, stop: int) -> Columns:
     points, correction = exposure.visit.points(start, stop), exposure.correction
     factor = correction.factor(points["number"], points["extent"])
     flux = factor * points["flux"]
-    error = np.hypot(factor * points["fluxerr"], flux * correction.scatter(points["doubt"]))
+    error = correction.widened(factor * points["fluxerr"], flux, points["doubt"])
     limit = np.maximum(flux, 0) + LIMIT_SIGMAS * error
 
     # The ensemble brings an image with no zero point onto the others' scale.
