@@ -27,8 +27,9 @@ from skytree.science.shapes import ellipticities
 REACH_RADII = 4.6  # of a stamp, in half-light radii
 PROFILE_ERROR = 0.05  # of a galaxy's total flux: its unseen wings may not be those of its fit
 MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearly there
-MISFIT = 0.1  # at which a galaxy's total is half its curve of growth's
-FAILED = 0.25
+# A galaxy's total is half its curve of growth's at this excess of `chi2`, or at this roughness. At
+# the third, a fit has half failed: it says nothing of a source's PSF flux and spread either.
+MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 
@@ -81,7 +82,10 @@ def measure(
     """Every measured column of sources that were found on this exposure."""
     exposure, fitted = scene.exposure, describe(scene, np.arange(len(scene)))
     columns = measure_models(scene, fitted, calibration, apertures)
-    sources = replace(sources, sky=fitted["sky"] + fitted["others"])
+    on_lumps = scene.fits["lumps"] > 0
+    sources = replace(
+        sources, sky=np.where(on_lumps, sources.sky, fitted["sky"] + fitted["others"])
+    )
     segments = sum_segments(exposure, labels, sources)
     columns |= photometry.segment_columns(
         segments, 0, columns["sky_variance"], exposure, calibration
@@ -89,17 +93,20 @@ def measure(
 
     # Where no Sérsic profile describes the pixels, its wings are a worse guess than a plain sum.
     excess, has_segment = misfit(fitted, noise_chi2(fitted)), segments["area"] > 0
-    failed = (
-        _step(np.sqrt(excess / fitted["signal"]) / FAILED)
-        * has_segment
-        * (not scene.psf.mostly_stars)
-    )
-    rough = np.maximum(_step(excess / MISFIT) * scene.models["extended"] * has_segment, failed)
+    roughness = np.sqrt(excess / fitted["signal"])
+    failed = _step(roughness / FAILED) * has_segment * (not scene.psf.mostly_stars)
+    failed = np.maximum(failed, on_lumps * has_segment)
+    is_galaxy = scene.models["extended"] * has_segment
+    rough = np.maximum(_step(excess / MISFIT) * _step(roughness / ROUGH) * is_galaxy, failed)
     chosen = rough > 0.01
     summed = photometry.measure_some(exposure, labels, sources, segments, calibration, chosen)
     _blend(columns, summed, chosen, rough, "flux_total", "fluxerr_total")
     _blend(columns, summed, chosen, failed, "flux_psf", "fluxerr_psf")
     _blend(columns, summed, chosen, failed, "spread", "spread_error")
+    for name in ("x", "y", "blendedness"):
+        columns[name][chosen] += failed[chosen] * np.nan_to_num(
+            summed[name] - columns[name][chosen]
+        )
 
     is_faint = columns["flux_psf"] < DIFFUSE_SNR * columns["fluxerr_psf"]
     is_diffuse = is_faint & (mean_radii(scene.models) > DIFFUSE_WIDTHS * scene.psf.fwhm)
@@ -155,7 +162,7 @@ def _blend(
     columns: Columns, other: Columns, chosen: np.ndarray, share: np.ndarray, name: str, error: str
 ) -> None:
     """Pass from one measurement to the other. Between them, their difference is a doubt too."""
-    share = share[chosen] * (other["flux_total"] > 0) * np.isfinite(other[name] + other[error])
+    share = share[chosen] * np.isfinite(other[name] + other[error])
     change, widening = (np.nan_to_num(other[k] - columns[k][chosen]) for k in (name, error))
     columns[name][chosen] += share * change
     doubt = np.sqrt(share * (1 - share)) * change

@@ -12,12 +12,14 @@ from skytree.science.detect.significance import Scale
 from skytree.science.extraction import Columns
 from skytree.science.fit.crowds import find_crowds
 from skytree.science.fit.fluxes import solve_fluxes
+from skytree.science.fit.lumps import find_lumps
 from skytree.science.fit.models import places_of
 from skytree.science.fit.roughness import measure_roughness
+from skytree.science.fit.saturation import mask_patched_cores
 from skytree.science.fit.scene import Scene, new_fits
 from skytree.science.fit.search import find_spikes, host_errors, search, search_scales
 from skytree.science.fit.seeds import seed
-from skytree.science.fit.selection import find_arms, find_redundant, split
+from skytree.science.fit.selection import find_redundant, split
 from skytree.science.objects.attributes import describe_branches
 from skytree.science.objects.forest import NONE, Forest
 
@@ -55,7 +57,9 @@ class Refinement:
         scene.rest_on(scene.residual().background(finest.scale))
         scene.settle(FIRST_SWEEPS)
         self._roughness = measure_roughness(scene)
-        self._merge(*find_arms(scene, self._roughness, self._holders(forest)))
+        scales = forest.branches.scale[forest.coarsest[scene.rows]]
+        self._merge(*find_lumps(scene, self._roughness, self._holders(forest), scales))
+        self._merge(*mask_patched_cores(scene, self._roughness))
         self._sift(calibration.scales, 0)
 
     def look_again(self) -> None:
@@ -100,7 +104,9 @@ class Refinement:
     def _sift(self, scales: Sequence[Scale], first_new: int) -> None:
         """Of the sources from this row on, part the pairs and drop those that are not needed."""
         scene = self.scene
-        parted, fainter = split(scene, self._roughness, scene.rows >= first_new)
+        parted, fainter = split(
+            scene, self._roughness, (scene.rows >= first_new) & (scene.fits["lumps"] == 0)
+        )
         fits = new_fits(fainter, most_log_size=scene.fits["most_log_size"][parted])
         scene.add(fainter, fits, self._count + np.arange(len(parted)))
         self._append({name: values[scene.rows[parted]] for name, values in self.attributes.items()})
@@ -115,7 +121,7 @@ class Refinement:
         is_later = rows >= len(self.wholes)
         is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
         least = np.maximum((scales[0].threshold - FIT_SLACK) * noise, fits["host_error"])
-        least[is_sure] = -np.inf
+        least[is_sure | (fits["lumps"] > 0)] = -np.inf
         is_lost = ~(fits["snr"] > least)
         self._merge(*find_redundant(self.scene, least, rows >= first_new, is_later), is_lost)
 

@@ -8,7 +8,7 @@ RECORD Fit {
     // by.
     float floor, pedestal, structure;
     float least_radius;  // of the samples, so that they reach beyond a saturated core
-    int point_only;
+    int point_only, lumps;
     // The tree holds a model to its branch: a peak, that peak's width, and the largest size
     // allowed.
     float host_error;  // the S/N that the error of a host might have given it

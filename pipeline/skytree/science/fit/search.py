@@ -9,6 +9,7 @@ import numpy as np
 from skytree.science.detect.noise import measure_scales
 from skytree.science.detect.significance import Pyramid, Scale, scales_for
 from skytree.science.detect.trees import Tree, build_tree
+from skytree.science.fit.lumps import are_on_lumps
 from skytree.science.fit.models import is_starlike, places_of, seen_ellipses
 from skytree.science.fit.overlaps import points_within, strongest
 from skytree.science.fit.render import STEPS_PER_SIGMA
@@ -31,9 +32,9 @@ LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the 
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
 OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
-# How many times it must exceed: the second highest place on its own ring; the top fifth of all the
-# places, bright or dark; and, on a host's light, the nth highest peak nearby.
-ECHO, LUMPS, CONFUSION, NTH_PEAK = 2.0, 3.3, 4.0, 6
+# How many times it must exceed: the place opposite; the second highest on its own ring; the top
+# fifth of all the places, bright or dark; and, on a host's light, the nth highest peak nearby.
+OPPOSITE, ECHO, LUMPS, CONFUSION, NTH_PEAK = 1.8, 2.0, 3.3, 4.0, 6
 
 
 def search_scales(scene: Scene, residual: Pyramid, false_per_megapixel: float) -> tuple[Scale, ...]:
@@ -63,9 +64,15 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     np.maximum.at(share, guests, np.maximum(OWN_SHARE * roughness.own(scene, hosts), typical))
 
     gain = forest.gains[scale, forest.at(scale)]
-    errors = (STARS_SIGMAS if scene.psf.mostly_stars else ROUGHNESS_SIGMAS) * np.where(share > 0, share, roughness.galaxy) * light * gain
+    errors = (
+        (STARS_SIGMAS if scene.psf.mostly_stars else ROUGHNESS_SIGMAS)
+        * np.where(share > 0, share, roughness.galaxy)
+        * light
+        * gain
+    )
     np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
     errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
+    errors[are_on_lumps(scene, places)] = np.inf
     is_confused = (light > LIT) & (not scene.psf.mostly_stars)
     return np.maximum(
         errors, CONFUSION * nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
@@ -108,7 +115,8 @@ def _echoes(
             levels[gaps < OWN_WIDTHS * np.hypot(tree.scale.fwhm, scene.psf.fwhm)] = 0
             echo = np.sort(levels[:, 0])[:, -2]
             lumps = np.sort(abs(levels).reshape(len(levels), -1))[:, -len(RINGS) * TURNS // 5]
-            echoes[here] = np.maximum(ECHO * echo, LUMPS * lumps)
+            opposite = levels[:, :, TURNS // 2].max(axis=1)
+            echoes[here] = np.max([OPPOSITE * opposite, ECHO * echo, LUMPS * lumps], axis=0)
     return echoes
 
 

@@ -14,7 +14,7 @@ from skytree.science.fit.overlaps import Overlaps, likeness, strongest
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import KERNELS, Scene
 
-SPLIT_SIGMAS = (1.5, 4.0)  # of the roughness, by which two stars and two galaxies must beat one
+SPLIT_SIGMAS = (1.5, 3.0)  # of the roughness, by which two stars and two galaxies must beat one
 SURE = 40.0  # a source of this S/N is not the leftover of a neighbour whose core it is outside of
 MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take a guest's light
 SAMPLED = 4.0  # in its own core's radii; farther out, a guest is lost in the blocks of a host's fit
@@ -24,8 +24,6 @@ LEAST_BULGE = 0.03  # of its disc's flux
 MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
 GALAXY_PAIR_PENALTY = 3.0
 CLEAR_SNR = 15.0
-# An arm's least core, in PSF widths; its most Sérsic index; and its least roughness.
-ARM_WIDTHS, ARM_INDEX, ARM_ROUGHNESS = 4.0, 1.3, 0.4
 
 
 def find_redundant(
@@ -39,6 +37,7 @@ def find_redundant(
     snr, core = scene.fits["snr"], scene.fits["core"]
     pairs = _guests_and_hosts(scene, scene.overlaps.among(snr > least_snr), is_later)
     (guest, host, _), is_redundant = pairs, _are_concentric(scene, pairs)
+    is_redundant &= scene.fits["lumps"][guest] == 0
     doubtful = (is_new[guest] | is_new[host]) & ~is_redundant & (least_snr[guest] > 0)
     doubtful &= (core[host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
     doubtful &= pairs.distance < SAMPLED * core[guest]
@@ -75,16 +74,6 @@ def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.nd
     scene.restart(chosen[better], brighter)
     scene.fits[["peak_x", "peak_y"]][chosen[better]] = brighter[["x", "y"]]
     return chosen[better], fainter
-
-
-def find_arms(
-    scene: Scene, roughness: Roughness, holders: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The wide sources that lie on another and are all lumps, with no nucleus; and those others."""
-    is_wide = (scene.fits["core"] > ARM_WIDTHS * scene.psf.fwhm) & (holders >= 0)
-    (suspects,) = np.nonzero(is_wide & (scene.models["log_index"] < np.log(ARM_INDEX)))
-    arms = suspects[roughness.own(scene, suspects) > ARM_ROUGHNESS]
-    return arms, holders[arms]
 
 
 def _guests_and_hosts(scene: Scene, pairs: Overlaps, is_later: np.ndarray) -> Overlaps:
