@@ -18,7 +18,7 @@ KERNEL_FLAGS = (
     "--param=tsan-instrument-func-entry-exit=0",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
-    "-Wstack-usage=2560",  # fibers have small stacks
+    "-Wstack-usage=14000",  # fibers have small stacks
     "-Wno-unknown-pragmas",
 )
 # Binding a symbol at its first call would need more stack than a fiber has.

@@ -14,7 +14,7 @@
 #include <vector>
 
 constexpr int WARP = 32, TEAM = 8;
-constexpr int STACK_BYTES = 4096;      // in lock step, a quarter of a million fibers are alive
+constexpr int STACK_BYTES = 16384;     // in lock step, a quarter of a million fibers are alive
 constexpr int RESIDENT_THREADS = 512;  // on a random schedule; their warps come from any block
 constexpr int ACCESS_LIMIT = 1 << 21;  // per thread; past it, the thread is going round a cycle
 
@@ -44,10 +44,10 @@ namespace {
 typedef void* Context[5];
 
 struct alignas(64) Fiber {
+    char stack[STACK_BYTES];  // first, so that a shallow fiber touches one page
     Context context;
     unsigned block, thread;
     int accesses, loads[MEMORIES], barrier;
-    alignas(16) char stack[STACK_BYTES];
 };
 
 // Where a team's threads hand each other values. One may be an exchange ahead of the others.

@@ -9,7 +9,7 @@ import numpy as np
 
 from maxtree_gpu.backend import Backend, DeviceError
 from skytree.core.pixels import Pixels, Window
-from skytree.science import tree
+from skytree.science import model, tree
 from skytree.science.calibration import measure_tile
 from skytree.science.image.transfer import HOST
 
@@ -46,8 +46,8 @@ def _results(backend: Backend) -> list[np.ndarray]:
         false_per_megapixel=5.0,
     )
     calibration = replace(calibration, widest_fwhm=calibration.psf.fwhm)
-    extraction = tree.extract(pixels, whole, whole, calibration, (4.0,), backend)
-    return [*extraction.columns.values(), extraction.segmentation]
+    found = (m.extract(pixels, whole, whole, calibration, (4.0,), backend) for m in (tree, model))
+    return [array for e in found for array in (*e.columns.values(), e.segmentation)]
 
 
 def _stars_and_defects() -> np.ndarray:

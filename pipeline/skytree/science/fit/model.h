@@ -1,4 +1,4 @@
-// A source's model: the PSF, or a Sérsic profile blurred by it, as a short sum of Gaussians.
+// A source's model: the PSF, or a Sersic profile blurred by it, as a short sum of Gaussians.
 
 #include "../psf/moments.h"
 
@@ -24,8 +24,8 @@ constexpr float INDEX_STEP = (MOST_LOG_INDEX - LEAST_LOG_INDEX) / (INDICES - 1);
 
 // The image of all the models is in fixed point, so that it does not depend on the order of
 // drawing.
-constexpr float STEPS_PER_SIGMA = 128;  // mirrors render.py
-constexpr float MOST_REACH = 512;  // pixels
+inline constexpr float STEPS_PER_SIGMA = 128;  // mirrors render.py
+inline constexpr float MOST_REACH = 512;  // pixels
 
 DEVICE Covariance psf_of(Model model) { return {model.psf_xx, model.psf_xy, model.psf_yy}; }
 

@@ -67,7 +67,7 @@ class Refinement:
         scene, scales = self.scene, tuple[Scale, ...]()
         for count in CROWDED_PASSES if scene.psf.mostly_stars else PASSES:
             residual, known = scene.residual(), self._count
-            scales = scales or search_scales(scene, residual, self.calibration.false_per_megapixel)
+            scales = scales or search_scales(scene, residual, self.calibration)
             scene.rest_on(residual.background(scales[0]))
             forest = search(residual, scales[:count])
             errors = host_errors(scene, forest, self._roughness, self._image_tree)

@@ -100,7 +100,7 @@ struct Samples {
         // They are laid out around the nearest corner of a pixel, so that a flip changes nothing.
         const int column = round_down(model.x) + 1, row = round_down(model.y) + 1;
         add_pixels(scene, model, column, row, radius, error);
-        ROLLED for (int side = 2; side <= 1 << RINGS && (HALF + 1) * side / 2 < radius; side *= 2) {
+        for (int side = 2; side <= 1 << RINGS && (HALF + 1) * side / 2 < radius; side *= 2) {
             add_ring(scene, column, row, side, radius, error);
         }
         // Light under a large source may be its own, so the data decide; a hollow is its doing.
@@ -142,7 +142,7 @@ struct Samples {
     // matter.
     static DEVICE Sample sum_blocks(const Scene& scene, int y, int x, int side, int first, int end,
                                    float error) {
-        Sample pending[RINGS + 1];  // sums of 2^k columns, that wait for their right halves
+        Sample pending[RINGS + 1] = {};  // sums of 2^k columns, that wait for their right halves
         int k = 0;
         ROLLED for (int vector = 0; vector < side; ++vector) {
             const int left = x + vector * LANES;

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skytree.science.detect.noise import measure_scales
-from skytree.science.detect.significance import Pyramid, Scale, scales_for
+from skytree.science.calibration import Calibration
+from skytree.science.detect.significance import Pyramid, Scale
 from skytree.science.detect.trees import Tree, build_tree
 from skytree.science.fit.lumps import are_on_lumps
 from skytree.science.fit.models import is_starlike, places_of, seen_ellipses
@@ -37,11 +37,10 @@ OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
 OPPOSITE, ECHO, LUMPS, CONFUSION, NTH_PEAK = 1.8, 2.0, 3.3, 4.0, 6
 
 
-def search_scales(scene: Scene, residual: Pyramid, false_per_megapixel: float) -> tuple[Scale, ...]:
+def search_scales(scene: Scene, residual: Pyramid, calibration: Calibration) -> tuple[Scale, ...]:
     """With the sources gone there is less confusion, so the noise is measured again."""
     quiet = scene.canvas.pixels < round(LIT * STEPS_PER_SIGMA)
-    scales = scales_for(scene.psf.fwhm, FILTER_WIDTHS)
-    return measure_scales([residual], scales, false_per_megapixel, quiet)
+    return calibration.scales_in([residual], FILTER_WIDTHS, quiet)
 
 
 def search(residual: Pyramid, scales: Sequence[Scale]) -> Forest:

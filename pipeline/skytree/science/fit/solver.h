@@ -5,13 +5,14 @@
 constexpr int FREE_FLUX = 1, FREE_POINT = 3, FREE_ALL = 7;  // how many of a model's fields
 enum Parameter { FLUX, X, Y, LOG_SIZE, E1, E2, LOG_INDEX };
 
-constexpr int MOST_STEPS = 12;
-constexpr float CONVERGED = 0.3f;  // a step that would lower chi-squared by less is not taken
+inline constexpr int MOST_STEPS = 12;
+inline constexpr float CONVERGED = 0.3f;  // a step that would lower chi-squared less is not taken
 // Weak Gaussian priors, which matter only where the data say little.
 constexpr float TYPICAL_LOG_SIZE = 0.35f, LOG_SIZE_SPREAD = 0.9f;
 constexpr float TYPICAL_LOG_INDEX = 0.336f, LOG_INDEX_SPREAD = 0.55f;
-constexpr float ELLIPTICITY_SPREAD = 0.5f, MOST_ELLIPTICITY = 6.0f;  // an axis ratio of 1 in 12
-constexpr float PROBE_LOG_SIZE = 0.163f;  // half the PSF's width: a galaxy whose spread is 1
+inline constexpr float ELLIPTICITY_SPREAD = 0.5f,
+                       MOST_ELLIPTICITY = 6.0f;  // an axis ratio of 1 in 12
+constexpr float PROBE_LOG_SIZE = 0.163f;         // half the PSF's width: a galaxy whose spread is 1
 
 // The normal equations of N parameters, of which the sky is the last.
 template <int N>
@@ -215,7 +216,7 @@ DEVICE Outcome solve(Model* models, const Samples& samples, Plane<const Blur> ta
     Model trial[COUNT];
     for (int m = 0; m < COUNT; ++m) trial[m] = models[m];
     float before = 0, sky = 0, trial_sky = samples.sky.level, damping = 0;
-    ROLLED for (int step = 0;; ++step) {
+    for (int step = 0;; ++step) {
         const auto tried = linearise<FREE, COUNT>(trial, trial_sky, samples, table);
         if (step == 0) before = tried.chi2();
         if (step == 0 || tried.chi2() < best.chi2()) {

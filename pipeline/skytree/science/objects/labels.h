@@ -1,2 +1,2 @@
 // A label holds the number of a pixel's source, from 1, and the scale whose branch claimed it.
-constexpr int SCALE_BITS = 3;  // mirrors segments.py
+inline constexpr int SCALE_BITS = 3;  // mirrors segments.py

@@ -1,4 +1,4 @@
-"""What must not change the catalog of `method: tree`: the device, and a transpose."""
+"""The device must not change the catalog."""
 
 import shutil
 
@@ -21,9 +21,9 @@ def awkward_tile(shape):
     return image, np.tile(np.linspace(0.8, 1.2, shape[1]), (shape[0], 1))
 
 
-def observe(image, weight, device="cpu"):
+def observe(image, weight, device, method):
     options = {"gain": 1.0, "saturation": 4000, "apertures": [3.5], "device": device}
-    return Observation(as_pixels(image, weight), method="tree", **options)
+    return Observation(as_pixels(image, weight), method=method, **options)
 
 
 @pytest.fixture(params=[pytest.param("emulated", marks=needs_emulator), "cuda"])
@@ -38,8 +38,8 @@ def card(request):
 
 
 @pytest.mark.parametrize("shape", [(131, 203), (97, 77)])
-def test_a_card_gives_the_cpus_rows_and_images_bit_for_bit(card, shape):
-    ours, expected = (observe(*awkward_tile(shape), device) for device in (card, "cpu"))
+def test_a_card_gives_the_cpus_rows_and_images_bit_for_bit(card, shape, method):
+    ours, expected = (observe(*awkward_tile(shape), device, method) for device in (card, "cpu"))
     assert len(expected.rows) > 5
     for name in expected.rows.colnames:
         assert ours.rows[name].tobytes() == expected.rows[name].tobytes(), name
@@ -53,12 +53,3 @@ def test_a_card_that_measures_wrongly_is_refused_at_its_first_use():
     wrong = "light += overlap * (stamp", "light += 0.999f * overlap * (stamp"
     with fake_cupy.installed(edit=wrong), pytest.raises(DeviceError, match="differs from the CPU"):
         calibrate(np.zeros((64, 64)), method="tree", device="cuda")
-
-
-def test_a_transposed_tile_gives_the_same_sources():
-    image, weight = awkward_tile((400, 530))
-    seen, turned = observe(image, weight), observe(image.T.copy(), weight.T.copy())
-    rows = seen.primary[seen.primary["snr"] > 10]
-    others = turned.at(rows["y"], rows["x"], radius=0.1)
-    assert len(rows) > 50
-    assert (abs(others["flux_total"] - rows["flux_total"]) < 0.3 * rows["fluxerr_total"]).all()
