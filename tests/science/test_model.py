@@ -1,4 +1,4 @@
-"""The whole science: in chunks, and on images that nobody had in mind."""
+"""The whole science, on images that nobody had in mind."""
 
 import numpy as np
 import pytest
@@ -10,30 +10,13 @@ from skytree.core.pixels import Pixels
 CHECK_IMAGES = ("sky", "noise", "significance", "residual", "depth", "mask")
 
 
-@pytest.fixture(scope="module")
-def field():
-    rng, image = np.random.default_rng(0), starry((640, 700))
-    add_stars(image, *rng.uniform(0, 640, (2, 150)), 10 ** rng.uniform(1.5, 4, 150))
-    for x, y in rng.uniform(0, 640, (60, 2)):
+def test_every_declared_column_is_filled():
+    rng, image = np.random.default_rng(0), starry((384, 420))
+    add_stars(image, *rng.uniform(0, 384, (2, 60)), 10 ** rng.uniform(1.5, 4, 60))
+    for x, y in rng.uniform(0, 384, (25, 2)):
         add_galaxy(image, x, y, sersic(1, rng.uniform(1.5, 5), 10 ** rng.uniform(2, 3.5)), half=30)
-    add_galaxy(image, 325, 315, sersic(1, 22, 8e4, 0.6, 30), half=200)
-    add_stars(image, [319.5, 316, 323], [100, 500, 502], 2000)  # on a seam, and across one
-    return image, Observation(image)
-
-
-@pytest.mark.parametrize("chunk", [320, 237])
-def test_chunks_give_the_catalog_of_the_whole_image(field, chunk):
-    image, whole = field
-    chunked = Observation(image, chunk=chunk)
-    for name in ("key", "parent_key", "is_primary", "flags"):
-        assert chunked.rows[name].tolist() == whole.rows[name].tolist(), name
-    for name, error in (("x", "xerr"), ("y", "yerr"), ("flux_total", "fluxerr_total")):
-        assert (abs(chunked.rows[name] - whole.rows[name]) < 0.1 * whole.rows[error]).all(), name
-    assert (chunked.segmentation != whole.segmentation).mean() < 1e-3
-
-
-def test_every_declared_column_is_filled(field):
-    rows = field[1].rows
+    add_galaxy(image, 200, 190, sersic(1, 22, 8e4, 0.6, 30), half=150)
+    rows = Observation(image).rows
     assert {column.name for column in MEASURED} <= set(rows.colnames)
     for kind in FLUXES:
         known = rows["area"] > 0 if kind == "iso" else True

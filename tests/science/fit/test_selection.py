@@ -22,8 +22,8 @@ def test_a_saturated_star_with_a_bleed_trail_and_spikes_is_one_star(saturation):
     star, bystander = seen.at([MIDDLE, MIDDLE + 60], [MIDDLE, MIDDLE + 8])
     around = seen.near(MIDDLE, MIDDLE, 150)
     shreds = around[~np.isin(around["key"], [star["key"], bystander["key"]])]
-    # The yardstick allows 1.5 a star. It may be in the halo, but not out along a spike.
-    assert len(shreds) <= 1 and (np.hypot(shreds["x"] - MIDDLE, shreds["y"] - MIDDLE) < 30).all()
+    # The yardstick allows 1.5 a star. None may be a piece of a spike or of the trail.
+    assert len(shreds) <= 1 and (np.hypot(shreds["x"] - MIDDLE, shreds["y"] - MIDDLE) < 22).all()
     assert star["class"] == "star" and star["flags"] & Flag.SATURATED
     assert bystander["flux_total"] == pytest.approx(400, rel=0.1)
     parts = seen.rows[seen.rows["parent_key"] == star["key"]]

@@ -51,7 +51,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     """The S/N up to which each of the residual's sources may be no more than a model's error.
 
     That is the greatest of: some sigmas of its host's roughness, times the light under it; its
-    echoes around that host; and the confusion of other peaks there. image: one of the image's trees.
+    echoes around that host; and the confusion of other peaks there. image: a tree of the image.
     """
     scale = forest.height.argmax(axis=0)
     places = forest.branches.places[forest.at(scale)]
@@ -79,7 +79,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
 
 
 def find_spikes(scene: Scene, image: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places that lie on a spike in one of the image's trees, and the index of each one's star."""
+    """The places that lie on a spike in a tree of the image, and the index of each one's star."""
     snr = np.where(
         scene.fits["least_radius"] > 0, np.inf, _signals(scene) * is_starlike(scene.models)
     )
