@@ -24,6 +24,7 @@ import skytree
 from emulator import fake_cupy
 from sky_samples import FWHM, add_stars, moffat, noise
 from skytree import demo, demo_bands
+from skytree.science.fit.mixtures import blur_table
 from skytree.survey.job import IDS_PER_TILE
 
 REAL = Path(__file__).parents[2] / "shared/real"
@@ -290,7 +291,8 @@ def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad, method):
         extract(data[:64, :64], psf=3)  # a card is tried out at its first use
         fake_cupy.traffic.reset()
         found = extract(data, error=error, mask=mask, method=method)
-        moved = max(fake_cupy.traffic.uploads + fake_cupy.traffic.downloads)
+        mixtures = blur_table(np.ones(5), np.ones(5)).nbytes  # the same for an image of any size
+        moved = max({*fake_cupy.traffic.uploads, *fake_cupy.traffic.downloads} - {mixtures})
         assert fake_cupy.traffic.launches > 100 and moved < hdu.data.nbytes / 2
         assert isinstance(found.residual, cupy.ndarray)
         np.testing.assert_array_equal(cupy.asnumpy(found.residual), expected.residual)

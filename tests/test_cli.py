@@ -11,6 +11,7 @@ from emulator import fake_cupy
 from maxtree_gpu import convolution, cuda
 from skytree import demo, doctor
 from skytree.cli import main
+from skytree.science.first_use import require_same_results
 
 NO_REPORT = "--set=output.report=false"
 
@@ -115,7 +116,7 @@ def test_the_doctor_finds_out_a_card_that_computes_wrongly(capsys, monkeypatch):
 
     monkeypatch.setattr(doctor, "TRIAL_SHAPE", (50, 67))
     with fake_cupy.installed():
-        cuda.backend()  # whose own check the card must pass first
+        require_same_results(cuda.backend())  # checks that the card must pass first
         monkeypatch.setattr(convolution, "_filter", too_bright)
         assert main(["doctor"]) == 1
     assert "a catalog of method model against the CPU: DIFFERENT" in capsys.readouterr().out

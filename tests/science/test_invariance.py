@@ -46,12 +46,16 @@ def plain(method):
     return Observation(sky(), method=method)
 
 
-def agreeing(rows, other, x, y, unit=1.0):
-    """The share of rows that are at these places in the other catalog, with the same flux."""
+def agreeing(rows, other, x, y, unit=1.0, share=0.05, sigmas=1.0):
+    """The share of rows that are at these places in the other catalog, with the same flux.
+
+    That is to a share of it, or to some of its errors. The sky's cells do not turn or shift with
+    the image, so the sky under a faint galaxy is measured on other pixels.
+    """
     assert len(rows) > 100
     found, again = other.match(x, y, radius=0.5)
     change = abs(again["flux_total"] / unit - rows["flux_total"][found])
-    allowed = np.maximum(0.5 * rows["fluxerr_total"], 0.01 * rows["flux_total"])[found]
+    allowed = np.maximum(sigmas * rows["fluxerr_total"], share * rows["flux_total"])[found]
     return (change < allowed).sum() / len(rows)
 
 
@@ -78,16 +82,17 @@ def test_a_flipped_image_gives_the_same_sources(turn, method):
 def test_other_units_and_another_sky_level_give_the_same_sources(unit, offset, method):
     rows = bright_rows(plain(method))
     scaled = Observation(unit * sky() + offset, method=method, gain=NO_PHOTONS / unit)
-    assert agreeing(rows, scaled, rows["x"], rows["y"], unit) == 1
+    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0, sigmas=0.2) == 1
     assert len(scaled.primary) == pytest.approx(len(plain(method).primary), abs=1)
 
 
 @pytest.mark.parametrize("side", [225, 311])
-def test_a_border_between_cells_may_fall_anywhere(side, method):
+def test_a_border_between_cells_may_fall_anywhere(side, method, monkeypatch):
+    monkeypatch.setattr("skytree.science.calibration.MAX_SIDE", 0)  # so that no window grows
     rows, cut = bright_rows(plain(method)), Observation(sky(), method=method, chunk=side)
     for core in Window.whole(SHAPE).split(side, side):
         assert cut.calibration.window_around(core).shape[1] < SHAPE[1], "there would be no seam"
-    assert agreeing(rows, cut, rows["x"], rows["y"]) >= AGREE
+    assert agreeing(rows, cut, rows["x"], rows["y"], share=0.01, sigmas=0.5) >= AGREE
     assert len(set(cut.rows["key"])) == len(cut.rows)
     assert len(cut.primary) == pytest.approx(len(plain(method).primary), rel=0.02)
 

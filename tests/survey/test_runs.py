@@ -10,7 +10,6 @@ from astropy.coordinates import SkyCoord, match_coordinates_sky
 from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
-from scipy.spatial import KDTree
 
 import emulator
 import skytree
@@ -100,7 +99,7 @@ def test_the_tiles_table_and_the_record_describe_the_run(undisturbed):
     assert tiles["rows"].tolist() == [(rows["tile"] == name).sum() for name in tiles["tile"]]
     assert tiles["primary"].sum() == rows["is_primary"].sum() == undisturbed.record["primary"]
     np.testing.assert_allclose(tiles["seeing"], 0.3 * np.array([2.8, 3, 3.2, 3.4]), rtol=0.15)
-    np.testing.assert_allclose(tiles["noise"], np.sqrt(demo.SKY_LEVEL), rtol=0.2)
+    np.testing.assert_allclose(tiles["noise"], np.sqrt(demo.SKY_LEVEL), rtol=0.1)
     np.testing.assert_allclose(tiles["usable_area"], (256 * 0.3 / 60) ** 2, rtol=0.01)
     assert rows["flux_total"].unit == "count"
     assert len(set(rows["id"])) == len(rows) and set(rows["parent_id"]) <= {0, *rows["id"]}
@@ -135,28 +134,10 @@ def test_check_images_lie_on_the_tiles_sky_and_name_rows(
         with warnings.catch_warnings(action="ignore"):
             assert WCS(header).pixel_to_world(x, y).separation(coordinates(rows)).mas.max() < 1
     bright = np.asarray(rows["snr"] > 20)
-    under = images["segmentation"][np.rint(y[bright]).astype(int), np.rint(x[bright]).astype(int)]
+    under = images["segmentation"][*np.rint([y[bright], x[bright]]).astype(int).clip(0, 255)]
     assert np.mean(under == rows["segment"][bright]) > 0.9
     assert set(np.unique(images["segmentation"])) <= {0, *rows["segment"]}
     assert np.median(images["sky"]) == pytest.approx(demo.SKY_LEVEL, rel=0.01)
-
-
-def test_cells_leave_no_seam_and_a_galaxy_on_their_corner_is_one_row(tmp_path, monkeypatch):
-    def primaries(cell_side):
-        monkeypatch.setattr(job, "CELL_SIDE", cell_side)
-        rows = run(tmp_path / "a.fits", tmp_path / "out").catalog
-        return rows[rows["is_primary"]]
-
-    demo.observe(demo.random_sky((600, 600), seed=3)).writeto(tmp_path / "a.fits")
-    whole, chunked = primaries(600), primaries(300)
-    distance, nearest = KDTree(np.c_[chunked["x"], chunked["y"]]).query(
-        np.c_[whole["x"], whole["y"]]
-    )
-    ratio = chunked["flux_total"][nearest] / whole["flux_total"]
-    assert ((distance < 0.05) & (abs(ratio - 1) < 0.01)).sum() >= 0.99 * max(
-        len(whole), len(chunked)
-    )
-    assert (np.hypot(chunked["x"] - 300, chunked["y"] - 300) < 4).sum() == 1
 
 
 def test_the_chunk_size_changes_no_row(tmp_path, monkeypatch, method):
@@ -188,11 +169,12 @@ def chained_giants(monkeypatch):
     monkeypatch.setattr(background, "_large_sources", lambda lit, shape: chain)
 
 
-def test_a_window_follows_a_chain_of_large_sources_as_far_as_it_may(chained_giants):
+def test_a_window_follows_a_chain_of_large_sources_as_far_as_it_may(chained_giants, monkeypatch):
     calibration = science.calibrate(Pixels(demo.observe(demo.random_sky((1280, 1280))).data))
     corner, aside = Window(0, 64, 0, 64), Window(0, 64, 1216, 1280)
     assert calibration.window_around(corner) == Window(0, 1152, 0, 1152)
-    assert calibration.window_around(corner, max_side=960) == Window(0, 512, 0, 512)
+    monkeypatch.setattr("skytree.science.calibration.MAX_SIDE", 960)
+    assert calibration.window_around(corner) == Window(0, 512, 0, 512)
     assert calibration.window_around(aside) == Window(0, 192, 1088, 1280)
 
 

@@ -93,13 +93,13 @@ class Calibration:
             return white_scales(scales, self.false_per_megapixel)
         return measure_scales(pyramids, scales, self.false_per_megapixel, quiet)
 
-    def window_around(self, core: Window, max_side: int = MAX_SIDE) -> Window:
+    def window_around(self, core: Window) -> Window:
         """The pixels needed to extract a core's sources: a halo around it and any large source.
 
         A large source's fit depends in turn on those that overlap it, however long the chain.
         """
         halo = max(HALO, math.ceil(HALO_WIDTHS * self.psf.fwhm))
-        limit = core.grown(max((max_side - max(core.shape)) // 2, halo), self.shape)
+        limit = core.grown(max((MAX_SIDE - max(core.shape)) // 2, halo), self.shape)
         window, before = core.grown(halo, self.shape), None
         while window != before:
             before = window
@@ -140,7 +140,10 @@ def sample_windows(
 
 def noise_pyramids(source: PixelSource, detector: Detector, backend: Backend) -> list[Pyramid]:
     """Of the windows in which the noise is measured."""
-    return [*map(Pyramid.of, _exposures(source, detector, NOISE_WINDOW, NOISE_WINDOWS, backend))]
+    return [
+        Pyramid.of(exposure).only(detector.background.is_level(exposure.window, backend))
+        for exposure in _exposures(source, detector, NOISE_WINDOW, NOISE_WINDOWS, backend)
+    ]
 
 
 def _exposures(

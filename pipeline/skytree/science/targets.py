@@ -34,6 +34,7 @@ class Targets:
 
     parents: the index of the target that each is a part of, or -1. A parent's fluxes include its
         parts'.
+    probes: how many, at the end, are points at which no source was found.
     """
 
     x: np.ndarray
@@ -41,6 +42,7 @@ class Targets:
     shapes: np.ndarray
     parents: np.ndarray
     segments: Callable[[Window], Segments] = no_segments
+    probes: int = 0
 
     def __len__(self) -> int:
         return len(self.x)
@@ -54,7 +56,9 @@ class Targets:
             return Segments(places.astype(np.int32)[owner], scale)
 
         parents = np.maximum(places[self.parents[chosen]], -1)
-        return Targets(self.x[chosen], self.y[chosen], self.shapes[chosen], parents, segments)
+        probes = int(chosen[len(self) - self.probes :].sum())
+        x, y, shapes = self.x[chosen], self.y[chosen], self.shapes[chosen]
+        return Targets(x, y, shapes, parents, segments, probes)
 
     def with_points(self, x: np.ndarray, y: np.ndarray) -> Targets:
         """These, and then some that have no shape, parent or segment."""
@@ -64,4 +68,5 @@ class Targets:
             y=np.append(self.y, y),
             shapes=np.vstack([self.shapes, np.full((len(x), self.shapes.shape[1]), np.nan)]),
             parents=np.append(self.parents, np.full(len(x), -1)),
+            probes=self.probes + len(x),
         )

@@ -118,10 +118,8 @@ def test_any_units_and_any_sky_level_give_the_same_catalog(
     pixels = Pixels((unit * image + offset).astype(dtype), weight.astype("f4"))
     rows = Observation(pixels, method=method, gain=1e9 / unit).rows
     assert rows["key"].tolist() == plain["key"].tolist()
-    # Rounding decides where the fit to a wide peak of the noise stops.
-    allowed = np.where(plain["snr"] > 6, 0.1, 1) * plain["fluxerr_total"]
     for name in ("flux_total", "fluxerr_total", "flux_auto"):
-        assert (abs(rows[name] / unit - plain[name]) < allowed).all(), name
+        assert (abs(rows[name] / unit - plain[name]) < 0.1 * plain["fluxerr_total"]).all(), name
 
 
 def test_the_depth_is_the_flux_of_a_star_at_five_sigma(method):

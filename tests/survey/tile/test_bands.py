@@ -133,8 +133,7 @@ def test_stars_of_stripe_82_trace_a_narrow_locus(tmp_path, method):
 
 
 def test_forced_photometry_measures_every_position_in_every_band(tmp_path, method):
-    # With this seed, no third source falls on the planted pair of stars.
-    field = demo_bands.write_bands(tmp_path / "in", seed=1)
+    field = demo_bands.write_bands(tmp_path / "in")
     truth = Table.read(field.with_name("truth.csv"))
     inner = truth[Window(60, 450, 60, 450).holds(truth["x"], truth["y"])]
     galaxy = inner[inner["kind"] == "galaxy"]["flux"].argmax()
@@ -158,7 +157,10 @@ def test_forced_photometry_measures_every_position_in_every_band(tmp_path, metho
         wanted = [source[f"mag_{band}"] for band in rows["band"]]
         # The tree masks the neighbour's core, but does not subtract its wings.
         blended = (rows["flags"] & Flag.BLENDED > 0) & (method == "tree")
-        assert (abs(rows["mag_total"] - wanted) < np.where(blended, 0.2, 0.12)).all()
+        around = truth[np.hypot(truth["x"] - source["x"], truth["y"] - source["y"]) < 10]
+        mags = np.array([around[f"mag_{band}"] for band in rows["band"]]).T
+        wings = 0.03 * ((10 ** (0.4 * (wanted - mags))).sum(axis=0) - 1)
+        assert (abs(rows["mag_total"] - wanted) < 0.12 + blended * wings).all()
         assert rows["source_id"][0] == matched(Table(source), finished.catalog)[1]["id"][0]
 
     empty = forced[forced["id"] == "blank"]

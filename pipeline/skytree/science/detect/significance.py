@@ -91,6 +91,10 @@ class Pyramid:
         backend.run(KERNELS.weigh_filled, vectors(image), image, exposure.weight, weight)
         return cls(image, weight, backend)
 
+    def only(self, wanted: Array | bool) -> Pyramid:
+        value, weight = self._levels[1]
+        return self if wanted is True else Pyramid(value, weight * wanted, self.backend)
+
     def binned(self, factor: int) -> tuple[Array, Array]:
         """Mean values and summed weights."""
         if factor not in self._levels:

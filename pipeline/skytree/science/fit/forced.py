@@ -20,6 +20,7 @@ from skytree.science.targets import Targets
 
 ROUNDS = 4  # each solves for all the fluxes, whose light then sets the next one's weights and sky
 SATURATED_REACH = 8.0  # in PSF widths
+HOST_RADII = 2.0  # of a galaxy's core
 
 
 def photometer(
@@ -44,6 +45,8 @@ def photometer(
     for round_ in range(ROUNDS):
         if round_ % 2:
             scene.rest_on(scene.residual().background(calibration.scales[0]))
+        if round_:
+            _refit_hosts(scene, every >= len(targets) - targets.probes)
         solve_fluxes(scene, np.ones(len(scene), bool))
 
     (parts,), fitted = np.nonzero(targets.parents >= 0), describe(scene, every)
@@ -55,3 +58,12 @@ def photometer(
         for values in (columns["flux_fixed"], columns["fluxerr_fixed"] ** 2)
     )
     return columns | {"flux_total": flux, "fluxerr_total": np.sqrt(variance)}
+
+
+def _refit_hosts(scene: Scene, is_probe: np.ndarray) -> None:
+    """A galaxy's shape was bent to take in any source that lies on it and was not found."""
+    if is_probe.any():
+        probe, host, distance = scene.overlaps
+        is_under = is_probe[probe] & (distance < HOST_RADII * scene.fits["core"][host])
+        is_host = np.isin(np.arange(len(scene)), host[is_under]) & (scene.models["extended"] > 0)
+        scene.refit(is_host)

@@ -30,6 +30,7 @@ MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearl
 # A galaxy's total is half its curve of growth's at this excess of `chi2`, or at this roughness. At
 # the third, a fit has half failed: it says nothing of a source's PSF flux and spread either.
 MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
+GUEST = 0.15  # at this blendedness, half of all that is set aside
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 
@@ -95,9 +96,11 @@ def measure(
     excess, has_segment = misfit(fitted, noise_chi2(fitted)), segments["area"] > 0
     roughness = np.sqrt(excess / fitted["signal"])
     failed = _step(roughness / FAILED) * has_segment * (not scene.psf.mostly_stars)
-    failed = np.maximum(failed, on_lumps * has_segment)
     is_galaxy = scene.models["extended"] * has_segment
     rough = np.maximum(_step(excess / MISFIT) * _step(roughness / ROUGH) * is_galaxy, failed)
+    # The misfit under a guest is its host's, and a sum would take in the host's light.
+    alone = 1 - _step(fitted["blendedness"] / GUEST)
+    failed, rough = (np.maximum(share * alone, on_lumps * has_segment) for share in (failed, rough))
     chosen = rough > 0.01
     summed = photometry.measure_some(exposure, labels, sources, segments, calibration, chosen)
     _blend(columns, summed, chosen, rough, "flux_total", "fluxerr_total")

@@ -26,7 +26,7 @@ def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, 
     their cores, and for each the star.
     """
     exposure, places, core = scene.exposure, places_of(scene.models), scene.fits["core"]
-    is_bright = nearest(exposure.image, *places.T, scene.backend) > LEAST_PEAK
+    is_bright = nearest(exposure.image, places[:, 0], places[:, 1], scene.backend) > LEAST_PEAK
     is_wide = (core > WIDTHS[0] * scene.psf.fwhm) & (core < WIDTHS[1] * scene.psf.fwhm)
     (suspects,) = np.nonzero(
         is_bright & is_wide & (scene.models["extended"] > 0) & scene.psf.trusted
@@ -39,7 +39,7 @@ def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, 
     chosen = chosen[flux[hosts[chosen]] > flux[guests[chosen]]]
     stars = np.setdiff1d(stars, guests[chosen])
     for star in stars:
-        _mask_disc(scene, *places[star], HOLE * core[star])
+        _mask_disc(scene, places[star, 0], places[star, 1], HOLE * core[star])
     models = scene.models[stars]
     models["extended"] = False
     scene.fits["point_only"][stars], scene.fits["least_radius"][stars] = (

@@ -27,6 +27,7 @@ LIT = 1.0  # sigmas of modelled light; under more, the fits have taken up some o
 # to some radii of its fit.
 LEAST_ERROR, HOST_REACH = 0.8, 3.0
 ROUGHNESS_SIGMAS, STARS_SIGMAS = 5.0, 2.5
+DISC_WIDTHS = 4.0  # a host with so wide a core may have knots, whatever the field around it
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
@@ -40,6 +41,7 @@ OPPOSITE, ECHO, LUMPS, CONFUSION, NTH_PEAK = 1.8, 2.0, 3.3, 4.0, 6
 def search_scales(scene: Scene, residual: Pyramid, calibration: Calibration) -> tuple[Scale, ...]:
     """With the sources gone there is less confusion, so the noise is measured again."""
     quiet = scene.canvas.pixels < round(LIT * STEPS_PER_SIGMA)
+    quiet = quiet & calibration.detector.background.is_level(scene.exposure.window, scene.backend)
     return calibration.scales_in([residual], FILTER_WIDTHS, quiet)
 
 
@@ -56,15 +58,16 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     scale = forest.height.argmax(axis=0)
     places = forest.branches.places[forest.at(scale)]
     (x, y), (guests, hosts) = places.T, _hosts(scene, places, roughness)
-    light = scene.canvas.at(x, y)
-    if not scene.psf.mostly_stars:  # among stars, smooth light is only a glow of fainter ones
-        light = np.maximum(light, image.median.at(x, y, scene.backend))
+    among_stars = np.full(len(forest), scene.psf.mostly_stars)
+    among_stars[guests[scene.fits["core"][hosts] > DISC_WIDTHS * scene.psf.fwhm]] = False
+    # Among stars, smooth light is only a glow of fainter ones.
+    light = np.maximum(scene.canvas.at(x, y), image.median.at(x, y, scene.backend) * ~among_stars)
     typical, share = roughness.typical(scene.models[hosts]), np.zeros(len(forest))
     np.maximum.at(share, guests, np.maximum(OWN_SHARE * roughness.own(scene, hosts), typical))
 
     gain = forest.gains[scale, forest.at(scale)]
     errors = (
-        (STARS_SIGMAS if scene.psf.mostly_stars else ROUGHNESS_SIGMAS)
+        np.where(among_stars, STARS_SIGMAS, ROUGHNESS_SIGMAS)
         * np.where(share > 0, share, roughness.galaxy)
         * light
         * gain
@@ -72,7 +75,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
     errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     errors[are_on_lumps(scene, places)] = np.inf
-    is_confused = (light > LIT) & (not scene.psf.mostly_stars)
+    is_confused = (light > LIT) & ~among_stars
     return np.maximum(
         errors, CONFUSION * nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
     )

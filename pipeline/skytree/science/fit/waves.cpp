@@ -114,8 +114,10 @@ KERNEL try_splitting(Plane<const float> image, Plane<const float> weight, Plane<
             for (int k = 0; k < 2; ++k) {
                 pair[k] = reshaped(whole, extended, logarithm(0.8f * thickness / psf_sigma(whole)));
                 pair[k].flux /= 2, pair[k].log_index = TYPICAL_LOG_INDEX;
-                pair[k].x += (2 * k - 1) * offset * along_x;
-                pair[k].y += (2 * k - 1) * offset * along_y;
+                const float step[] = {0, (2 * k - 1) * offset * along_x,
+                                      (2 * k - 1) * offset * along_y};
+                pair[k].x = clip(whole.x + step[X], samples.tether.left, samples.tether.right);
+                pair[k].y = clip(whole.y + step[Y], samples.tether.top, samples.tether.bottom);
             }
             float fall = -1e9f;
             if (extended ? length > LEAST_LENGTH * fwhm : thickness < MOST_THICKNESS * fwhm) {

@@ -17,7 +17,7 @@ from skytree.science.image.mesh import Mesh, fill_gaps
 
 DEAD_SIGMAS = 8.0  # noise never takes a pixel this far below the sky
 SAME_NOISE = 0.06  # cells this close to the tile's typical noise differ from it only by chance
-DEPTH_STEP = 1.2
+DEPTH_STEP, MOST_STEPS = 1.2, 0.7  # a ratio of neighbours' noise, and a share of the cells
 FAINTEST_SKY = 10.0  # in units of its own noise, as if it were a hundred electrons
 SKY_SMOOTHING = 2.0  # cells
 MIN_SKY_SHARE = 0.15  # the faintest such share of the tile is sky, whatever fills the frame
@@ -53,6 +53,7 @@ class Background:
     large_sources: tuple[Window, ...]  # all the light of whatever covers several cells
     brightest_cells: tuple[Window, ...] = ()
     uneven: bool = False  # the sky is far from a plane, so its map also takes up wide sources
+    steps: Mesh | None = None  # 1 beside a step in the depth, where `noise_map` errs high
 
     @property
     def usable_pixels(self) -> int:
@@ -65,6 +66,10 @@ class Background:
     def sky_over(self, window: Window) -> np.ndarray:
         """The sky at each pixel, in the tile's units."""
         return self.level + self.noise * self._wider_sky.over(self._shifted(window)).astype(float)
+
+    def is_level(self, window: Window, backend: Backend) -> Array | bool:
+        """Whether each pixel is away from steps in the depth, and so can show the true noise."""
+        return True if self.steps is None else self.steps.over(window, backend) <= 0
 
     def _shifted(self, window: Window) -> Window:
         return Window(*(end + self.sky.cell for end in astuple(window)))
@@ -79,17 +84,23 @@ class Background:
         return int(self.good_pixels[rows, columns].sum())
 
 
-def _noise_map(noise: np.ndarray, known: np.ndarray, light: np.ndarray) -> Mesh | None:
-    """Cell noise relative to the typical, erring high beside a step; None if it is uniform."""
+def _noise_map(
+    noise: np.ndarray, known: np.ndarray, light: np.ndarray
+) -> tuple[Mesh | None, Mesh | None]:
+    """Cell noise relative to the typical, and the steps, beside which it errs high; or None."""
     # Crowded stars are rough too, but light adds no more noise than its own photons.
     bare = fill_gaps(noise, known & (light < 1))
     noise = np.minimum(noise, bare * np.sqrt(1 + np.maximum(light, 0) / FAINTEST_SKY))
     smooth = ndimage.median_filter(fill_gaps(noise, known), 3, mode="mirror")
     if np.mean(abs(smooth - 1) > SAME_NOISE) < 1e-3 and smooth.max() < DEPTH_STEP:
-        return None
+        return None, None
     highest = ndimage.maximum_filter(smooth, 3)
-    smooth = np.where(highest > DEPTH_STEP * smooth, highest, smooth)
-    return Mesh(np.where(abs(smooth - 1) < SAME_NOISE, 1.0, smooth), CELL)
+    is_step = highest > DEPTH_STEP * smooth
+    smooth = np.where(is_step, highest, smooth)
+    # Where the depth is nothing but steps, some of them must do.
+    is_usable = 0 < ndimage.maximum_filter(is_step, 3)[known].mean() < MOST_STEPS
+    steps = Mesh(is_step.astype(np.float32), CELL) if is_usable else None
+    return Mesh(np.where(abs(smooth - 1) < SAME_NOISE, 1.0, smooth), CELL), steps
 
 
 def _lower_surface(level: np.ndarray, known: np.ndarray, degree: int) -> np.ndarray:
@@ -335,9 +346,9 @@ def measure_background(
         known = known & full
     sky, lit, uneven = _choose_sky(levels, known & ~_far_below(levels, known), given, level, noise)
     relative = cells["noise"] * np.sqrt(weight_scale) / noise
-    noise_map = None
+    noise_map = steps = None
     if given.noise is None and not noiseless:
-        noise_map = _noise_map(relative, noisy, levels - _at_cells(sky, levels.shape))
+        noise_map, steps = _noise_map(relative, noisy, levels - _at_cells(sky, levels.shape))
     bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
     dips = cells["peak_weight"][bright] < 0.9 * cells["weight"][bright]
     return Background(
@@ -352,4 +363,5 @@ def measure_background(
         brightest_cells=_brightest_cells(np.where(noisy, cells["peak"], -np.inf), shape),
         large_sources=_large_sources(lit, shape),
         uneven=uneven,
+        steps=steps,
     )

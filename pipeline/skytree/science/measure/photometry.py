@@ -30,6 +30,7 @@ MOST_REACH = 600.0  # pixels
 ROUNDING = 0.3  # of the PSF's variance, added to the moments so that no sliver is too flat
 LARGE = 60.0  # pixels: beyond this reach, the sky's map is a better guide than a ring on the wings
 BLENDED = 0.1
+OFF_EDGE = 2.0  # pixels: how far beyond the last one a centre may lie, as for a fit
 BEYOND_KRON, PROFILE_ERROR = 0.07, 0.08  # a galaxy's light beyond its Kron ellipse, and its scatter
 BLEND_ERROR = 0.5  # times the root of the blendedness: no mask hides a neighbour's wings
 # A Gaussian window weighs a source's own photons less than a plain sum does.
@@ -196,7 +197,12 @@ def _sum_around_centroids(
     apertures: Sequence[float],
 ) -> tuple[Columns, Stamps, np.ndarray]:
     centroids = find_centroids(stamps, np.maximum(fwhm, calibration.psf.fwhm))
-    stamps = replace(stamps, x=centroids["x"].astype(float), y=centroids["y"].astype(float))
+    height, width = stamps.exposure.window.shape
+    x, y = (
+        centroids[name].astype(float).clip(-OFF_EDGE, side - 1 + OFF_EDGE)
+        for name, side in (("x", width), ("y", height))
+    )
+    stamps = replace(stamps, x=x, y=y)
     most_sky = np.where((stamps.reach > LARGE) & ~on_host, 0, np.inf)
     return *sum_stamps(stamps, most_sky, calibration, apertures), centroids
 
