@@ -8,7 +8,7 @@ smoothly with the size and the index, so a kernel can interpolate a table of the
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from scipy.optimize import nnls
@@ -43,6 +43,14 @@ def sersic_shares() -> np.ndarray:
 
 def blur_table(psf_shares: np.ndarray, psf_variances: np.ndarray) -> np.ndarray:
     """(1 + sizes × indices, FEW + MANY, 3): each `Blur` of model.h. The first row is a point's."""
+    total = psf_shares.sum()  # under one, if some light is in the PSF's far wings
+    table = _unit_table(tuple((psf_shares / total).round(7)), tuple(psf_variances))
+    return table * np.array([total, 1, 1], np.float32)
+
+
+@lru_cache(maxsize=8)
+def _unit_table(*mixture: tuple[float, ...]) -> np.ndarray:
+    psf_shares, psf_variances = map(np.array, mixture)
     galaxy, psf = (v.ravel() for v in np.meshgrid(VARIANCES, psf_variances, indexing="ij"))
     shares = np.kron(sersic_shares(), psf_shares) + 1e-9
     squares = np.exp(2 * LOG_SIZES)[:, None, None]

@@ -1,5 +1,6 @@
 // Draw models on an image of integers.
 
+#include "../psf/lookup.h"
 #include "model.h"
 
 // In units of the noise. A wide filter sees a fainter step, so large models are drawn deeper.
@@ -52,9 +53,35 @@ DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team,
     }
 }
 
+// What the PSF has beyond its Gaussians. A galaxy blurs that away, as a disc does a fine pattern.
+DEVICE void draw_lookup(Model model, const Lookup& lookup, int sign, int team, int teams,
+                        Plane<int> image) {
+    const float size = mean_radius(model) / psf_sigma(model) / lookup.layout.blurring_size;
+    const float flux = model.flux / (1 + square(size)) / square_root(1 + square(size));
+    const float radius = lookup.reach(FAINTEST / absolute(flux));
+    if (radius == 0) return;
+    const PlacedLookup placed(lookup, model.x, model.y);
+    const int top = maximum(-round_down(radius - model.y), 0);
+    const int bottom = minimum(round_down(model.y + radius), image.height - 1);
+    for (int y = top + team; y <= bottom; y += teams) {
+        const float half = square_root(maximum(square(radius) - square(y - model.y), 0.0f));
+        const int right = minimum(round_down(model.x + half), image.width - 1);
+        for (int x = maximum(-round_down(half - model.x), 0); x <= right; x += LANES) {
+            const Floats light = clip(placed.at(y, x) * flux, -BRIGHTEST, BRIGHTEST);
+            const Floats steps = light * STEPS_PER_SIGMA + where(light > 0.0f, filled(0.5f), -0.5f);
+            add_lanes_atomically(image[y], x, image.width,
+                                 where(x + lane_index() <= right, convert<Ints>(steps) * sign, 0));
+        }
+    }
+}
+
 // Replace the chosen models of `before` by those of `after`. One without flux is not there.
 KERNEL redraw(Span<const int> chosen, Span<const Model> before, Span<const Model> after,
-            Plane<const Blur> table, int teams, Plane<int> image) {
+            Plane<const Blur> table, Plane<const float> core, Span<const float> core_ceilings,
+            Layout core_layout, Plane<const float> wings, Span<const float> wing_ceilings,
+            Layout wing_layout, int teams, Plane<int> image) {
+    const Lookup lookups[] = {{core, core_ceilings, core_layout},
+                              {wings, wing_ceilings, wing_layout}};
     for_each_item(chosen.size * teams, [&](int item) {
         const int i = chosen[item / teams];
         foresee(image, after[chosen[minimum(item / teams + 1, int(chosen.size) - 1)]]);
@@ -64,7 +91,12 @@ KERNEL redraw(Span<const int> chosen, Span<const Model> before, Span<const Model
                              old.log_index == now.log_index && old.extended == now.extended;
         ROLLED for (int sign = -1; sign <= 1 && !is_same; sign += 2) {
             const Model model = sign < 0 ? old : now;
-            if (model.flux != 0) draw_model(model, table, sign, item % teams, teams, image);
+            if (model.flux == 0) continue;
+            draw_model(model, table, sign, item % teams, teams, image);
+            ROLLED for (int k = 0; k < 2; ++k) {
+                if (lookups[k].layout.reach)
+                    draw_lookup(model, lookups[k], sign, item % teams, teams, image);
+            }
         }
     });
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,16 @@ from skytree.core.pixels import Window
 from skytree.science.fit.mixtures import blur_table
 from skytree.science.fit.models import new_models, shapes_of, without_flux
 from skytree.science.image.transfer import HOST
+from skytree.science.psf.lookup import Lookup
 from skytree.science.psf.profile import Psf
 
 KERNELS = Kernels(__file__)
 STEPS_PER_SIGMA = 128  # mirrors model.h
 CARD_TEAMS = 8  # that share the rows of one model
 FAINTEST_FLUX, BRIGHTEST_FLUX = 1e4, 1e7  # in the unit that a catalog's rows are drawn in
+
+# In the PSF's sigmas: the radii of galaxies that blur away the rings of its core, and its spikes.
+BLURRING_SIZES = 1.0, 5.0
 
 
 class Canvas:
@@ -32,6 +37,11 @@ class Canvas:
     def __init__(self, window: Window, psf: Psf, backend: Backend) -> None:
         self.backend, self.pixels = backend, backend.xp.zeros(window.shape, np.int32)
         self.table = backend.asarray(blur_table(psf.shares, psf.variances).view(np.int32))
+        self._lookups = [
+            argument
+            for lookup, size in zip((psf.core, psf.wings), BLURRING_SIZES, strict=True)
+            for argument in _on_device(lookup, size, window, psf.tile_shape, backend)
+        ]
 
     def add(self, models: np.ndarray) -> None:
         self.replace(without_flux(models), models)
@@ -47,7 +57,7 @@ class Canvas:
     def redraw(self, chosen: Array, before: Array, after: Array) -> None:
         """As `replace`, for some rows of tables that are on the device."""
         teams = 1 if self.backend.name == HOST.name else CARD_TEAMS
-        given = chosen, before, after, self.table, teams, self.pixels
+        given = chosen, before, after, self.table, *self._lookups, teams, self.pixels
         self.backend.run(KERNELS.redraw, len(chosen) * teams, *given)
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -59,6 +69,27 @@ class Canvas:
         given = exposure.image, exposure.weight, self.pixels, exposure.inverse_gain, error
         self.backend.run(KERNELS.subtract, vectors(self.pixels), *given, *planes)
         return planes[0], planes[1]
+
+
+def _on_device(
+    lookup: Lookup, blurring_size: float, window: Window, tile: tuple[int, int], backend: Backend
+) -> tuple[Any, ...]:
+    """The fields of a `Lookup` of lookup.h."""
+    rows, columns = lookup.values.shape[:2]
+    nodes = window.x0, window.y0, (columns - 1) / tile[1], (rows - 1) / tile[0]
+    layout = lookup.oversampling, lookup.reach, rows, columns, *nodes, blurring_size
+    return backend.asarray(lookup.by_phase), backend.asarray(lookup.ceilings), layout
+
+
+def lookup_light(models: np.ndarray, psf: Psf, window: Window, radius: Any) -> np.ndarray:
+    """What a `Canvas` draws of each model, within this radius of it, beyond its Gaussians."""
+    u, v = psf.across(models["x"] + window.x0, models["y"] + window.y0)
+    sizes = models["extended"] * np.exp(models["log_size"].astype(float))
+    return models["flux"] * sum(
+        lookup.within(u, v, radius) * (1 + (sizes / blurring) ** 2) ** -1.5
+        for lookup, blurring in zip((psf.core, psf.wings), BLURRING_SIZES, strict=True)
+        if lookup.reach
+    )
 
 
 def render(rows: Mapping[str, np.ndarray], psf: Psf, window: Window) -> np.ndarray:

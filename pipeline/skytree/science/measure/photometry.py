@@ -140,7 +140,7 @@ def sum_apertures(
     psf, (x, y) = calibration.psf, stamps.in_tile
 
     def summed(light: np.ndarray, variance: np.ndarray, radius: np.ndarray | float) -> Flux:
-        area = np.pi * np.square(radius)
+        area, light = np.pi * np.square(radius), light + stamps.tabled_light(radius)
         return _flux(
             light, variance + growth["sky_variance"] * area**2, area, stamps.exposure, calibration
         )

@@ -11,6 +11,7 @@ from maxtree_gpu.backend import Array
 from maxtree_gpu.kernels import Kernels, as_words, to_records
 from skytree.core.exposure import Exposure
 from skytree.science.fit.models import MODEL
+from skytree.science.fit.render import lookup_light
 from skytree.science.psf.profile import Psf
 
 TARGET_FIELDS = ("x", "y", "e1", "e2", "reach", "sky", "first", "last", "scale")
@@ -51,6 +52,12 @@ class Stamps:
         backend = self.exposure.backend
         blurs = backend.xp.empty((0, 0, 3), np.int32) if self.blurs is None else self.blurs
         return as_words(backend, self.models), blurs
+
+    def tabled_light(self, radius: np.ndarray | float) -> np.ndarray | float:
+        """What those kernels do not give back: each model's light from the PSF's tables."""
+        if not len(self.models):
+            return 0.0
+        return lookup_light(self.models, self.psf, self.exposure.window, radius)
 
     def only(self, chosen: np.ndarray) -> Stamps:
         return replace(self, **{name: getattr(self, name)[chosen] for name in TARGET_FIELDS})

@@ -1,15 +1,17 @@
-"""The PSF: one radial profile, a sum of Gaussians, whose width and shape drift over the tile."""
+"""The PSF: a sum of Gaussians that drifts over the tile, and look-up tables of what they lack."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
+from scipy.optimize import least_squares, nnls
+
+from skytree.science.psf.lookup import Lookup, sample_offsets, sample_radii, taper
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 # Radii and variances here are in units of the Gaussian that best fits the PSF's core.
@@ -19,9 +21,10 @@ FIRST_SHARES = np.array([0.25, 0.45, 0.22, 0.06, 0.02])
 # Where stars say nothing of the wings, a Moffat profile of index 3 stands in, loosely.
 MOFFAT_INDEX, MOFFAT_SCALE, MOFFAT_PEAK, PRIOR_LOOSENESS = 3.0, 4.6, 1.09, 3.0
 FAINTEST_RING, ENCLOSED_ERROR = 0.002, 0.01  # of the core's peak, and of its flux
+SHARE_ERROR, SHARE_SCATTER = 0.002, 0.3  # of the flux; and of a share, about its first fit
 
 
-def position_terms(x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def position_terms(x: Any, y: Any, shape: tuple[int, int]) -> np.ndarray:
     """The six terms of a quadratic over a tile."""
     u, v = 2 * np.asarray(x, float) / shape[1] - 1, 2 * np.asarray(y, float) / shape[0] - 1
     u, v = np.broadcast_arrays(np.clip(u, -1, 1), np.clip(v, -1, 1))
@@ -34,6 +37,9 @@ class Psf:
 
     `stars` is how many stars it was measured on. It is `trusted` to tell stars from galaxies if
     those were enough, or if the user gave it.
+
+    The Gaussians alone are what blurs a galaxy. `core` adds a star's rings and its lopsidedness,
+    and `wings` its spikes and halo. The whole has a flux of one, so `shares` may sum to less.
     """
 
     shares: np.ndarray
@@ -43,6 +49,8 @@ class Psf:
     stars: int
     trusted: bool
     mostly_stars: bool = False  # among the bright, isolated sources
+    core: Lookup = field(default_factory=Lookup)
+    wings: Lookup = field(default_factory=Lookup)
 
     @cached_property
     def _fwhm_per_sigma(self) -> float:
@@ -72,29 +80,65 @@ class Psf:
         mean = np.sqrt(1 + e1**2 + e2**2)
         return np.exp(2 * log_sigma) * np.array([mean + e1, e2, mean - e1])
 
-    def stamp(self, x: float, y: float) -> np.ndarray:
-        """A star of unit flux at this place of the tile, centred on an odd square of pixels."""
+    @property
+    def middle(self) -> tuple[float, float]:
+        """Of the tile."""
+        return self.tile_shape[1] / 2, self.tile_shape[0] / 2
+
+    def across(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """How far these places lie across the tile, from zero to one."""
+        return x / self.tile_shape[1], y / self.tile_shape[0]
+
+    def gaussians(self, x: float, y: float, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+        """Their part of `light`."""
         xx, xy, yy = self.covariance_at(np.array([x]), np.array([y]))[:, 0]
-        half, size = math.ceil(PROFILE_REACH * math.sqrt(max(xx, yy))), math.sqrt(xx * yy - xy**2)
-        dy, dx = np.mgrid[-half : half + 1, -half : half + 1]
+        size = math.sqrt(xx * yy - xy**2)
         radius = np.sqrt(yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / size
         profile = radial_profile(self.shares, self.variances, radius.ravel())
         return profile.reshape(radius.shape) / (2 * math.pi * size)
 
+    def light(self, x: float, y: float, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+        """The share of the flux of a star at (x, y) in the pixels at these offsets from it."""
+        core, wings = (table.at(*self.across(x, y), dx, dy) for table in (self.core, self.wings))
+        return self.gaussians(x, y, dx, dy) + core + wings
+
+    def reach_at(self, x: float, y: float) -> int:
+        """The radius in pixels to which it is known."""
+        xx, _, yy = self.covariance_at(np.array([x]), np.array([y]))[:, 0]
+        gaussians = math.ceil(PROFILE_REACH * math.sqrt(max(xx, yy)))
+        return max(gaussians, self.core.reach, self.wings.reach)
+
+    def stamp(self, x: float, y: float) -> np.ndarray:
+        """A star of unit flux at this place of the tile, centred on an odd square of pixels."""
+        offsets = np.arange(-self.reach_at(x, y), self.reach_at(x, y) + 1)
+        return self.light(x, y, offsets, offsets[:, None])
+
+    def share_within(self, radius: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Of the light of a star at each place."""
+        xx, _, yy = self.covariance_at(x, y)
+        gaussians = -np.expm1(-(radius**2 / (xx + yy))[:, None] / self.variances) @ self.shares
+        tables = (table for table in (self.core, self.wings) if table.reach)
+        return gaussians + sum(table.within(*self.across(x, y), radius) for table in tables)
+
     def as_arrays(self) -> dict[str, np.ndarray]:
         """All that `from_arrays` needs."""
-        return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays |= {"core": self.core.values, "wings": self.wings.values}
+        arrays["oversampling"] = self.core.oversampling
+        return {name: np.asarray(values) for name, values in arrays.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Psf:
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
         values["tile_shape"] = tuple(arrays["tile_shape"].tolist())
+        values["core"] = Lookup(arrays["core"], values.pop("oversampling"))
+        values["wings"] = Lookup(arrays["wings"])
         return cls(**values)
 
-    def share_within(self, radius: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Of the light of a star at each place."""
-        xx, _, yy = self.covariance_at(x, y)
-        return 1 - np.exp(-(radius**2 / (xx + yy))[:, None] / self.variances) @ self.shares
+
+def core_sampling(fwhm: float) -> tuple[int, int]:
+    """The reach in pixels, and the oversampling, of the table of a PSF's core."""
+    return math.ceil(3.5 * fwhm) + 2, min(math.ceil(math.sqrt(24 / fwhm)), 4)
 
 
 def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:
@@ -159,6 +203,28 @@ def fit_profile(
     order = np.argsort(logs[count:])
     shares = np.exp(logs[:count])[order]
     return shares / shares.sum(), np.exp(logs[count:])[order]
+
+
+def with_shares_of(psf: Psf, star: np.ndarray, oversampling: int) -> Psf:
+    """With the shares that best stand in for a star's core, sampled as in a table.
+
+    What they leave should hold no light, since a galaxy blurs it away; and it should not show
+    through a matched filter, since that is all that `method: tree` uses.
+    """
+    reach = len(star) // 2 // oversampling
+    offsets, radius = sample_offsets(reach, oversampling), sample_radii(reach, oversampling)
+    alone = (replace(psf, shares=one) for one in np.eye(len(psf.shares)))
+    each = np.array([p.gaussians(*psf.middle, offsets, offsets[:, None]).ravel() for p in alone])
+    circles = [taper(radius, r).ravel() for r in np.geomspace(psf.fwhm / 2, reach, 8)]
+    matched = psf.shares @ each
+    tests = np.array([*circles, matched * oversampling**2 / (matched @ matched)])
+    tests /= (
+        oversampling**2 * np.array([*7 * [10 * SHARE_ERROR], SHARE_ERROR, SHARE_ERROR])[:, None]
+    )
+    tethers = 1 / (SHARE_SCATTER * psf.shares + SHARE_ERROR)
+    design = np.vstack([tests @ each.T, np.diag(tethers)])
+    shares = nnls(design, np.append(tests @ star.ravel(), tethers * psf.shares))[0]
+    return replace(psf, shares=shares + 1e-6)
 
 
 def psf_of_width(fwhm: float, tile_shape: tuple[int, int], *, trusted: bool) -> Psf:

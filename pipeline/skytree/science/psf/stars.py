@@ -11,9 +11,10 @@ from scipy.special import bdtrc
 import maxtree_gpu
 from maxtree_gpu.backend import resolve
 from skytree.core.errors import SkytreeError
-from skytree.core.exposure import Exposure
+from skytree.core.exposure import SATURATED, Exposure, nearest
 from skytree.core.pixels import Window
 from skytree.science.detect.significance import Pyramid, Scale
+from skytree.science.psf.empirical import add_lookups
 from skytree.science.psf.profile import (
     FWHM_PER_SIGMA,
     PROFILE_REACH,
@@ -47,9 +48,9 @@ UNEVEN = 1.5  # times the variance that is expected within a sector
 SHAPE = ("log_sigma", "e1", "e2")
 
 
-def _candidates(exposures: Sequence[Exposure]) -> np.ndarray:
-    """The cores of the bright, isolated, roundish branches, brightest first."""
-    found = []
+def _candidates(exposures: Sequence[Exposure]) -> tuple[np.ndarray, np.ndarray]:
+    """The cores of the bright, isolated branches, brightest first; and of the saturated ones."""
+    found, saturated = [], []
     for index, exposure in enumerate(exposures):
         pyramid, scale, backend = Pyramid.of(exposure), Scale(SEARCH_FWHM), exposure.backend
         level = pyramid.medians(scale.cell)[1]  # with no structure, stars keep their shape
@@ -65,9 +66,16 @@ def _candidates(exposures: Sequence[Exposure]) -> np.ndarray:
         cores = new_cores(x, y, fwhm, index)
         cores["sky"] = level.at(x, y, backend)
         found.append(fit_cores(exposure, cores))
+        cores["height"] = nearest(exposure.image, x, y, backend)
+        cores["x"], cores["y"] = x + exposure.window.x0, y + exposure.window.y0
+        saturated.append(cores[exposure.mask_at(x, y) & SATURATED > 0])
     cores = np.concatenate(found)
     plausible = (cores["height"] > 0) & (cores["log_sigma"] > np.log(MIN_FWHM / FWHM_PER_SIGMA))
     cores = cores[plausible & (np.hypot(cores["e1"], cores["e2"]) < MAX_ELLIPTICITY)]
+    return _brightest_first(cores), _brightest_first(np.concatenate(saturated))
+
+
+def _brightest_first(cores: np.ndarray) -> np.ndarray:
     return cores[np.argsort(-_snr(cores), stable=True)]
 
 
@@ -211,7 +219,7 @@ def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
 
 def measure_psf(exposures: Sequence[Exposure], shape: tuple[int, int]) -> Psf:
     """The PSF of the tile that these exposures sample; without stars, an untrusted guess."""
-    cores = _candidates(exposures)
+    cores, saturated = _candidates(exposures)
     found = _stars_among(cores, shape)
     if found is None:
         return _guess(cores, shape)
@@ -219,7 +227,8 @@ def measure_psf(exposures: Sequence[Exposure], shape: tuple[int, int]) -> Psf:
     share = float(np.mean(cores["log_sigma"] < drift[0, 0] + 3 * SEQUENCE_WIDTH))
     sky_ring = (1 + SKY_RING) / 2 * PROFILE_REACH
     shares, variances = fit_profile(*_stack(exposures, stars), sky_ring=sky_ring)
-    return Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)
+    psf = Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)
+    return add_lookups(psf, exposures, stars, saturated)
 
 
 def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:

@@ -1,0 +1,229 @@
+"""The PSF's look-up tables, from the tile's own stars.
+
+Fit the stars, stack what the fits leave, add that to the tables, and repeat (Anderson and King
+2000, PASP 112, 1360). Whatever the stack does not clearly show is left to the Gaussians.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import maxtree_gpu
+from skytree.core.exposure import Exposure
+from skytree.science.detect.significance import Scale
+from skytree.science.fit.models import new_models, places_of
+from skytree.science.fit.overlaps import points_within
+from skytree.science.fit.scene import Scene, new_fits
+from skytree.science.psf.lookup import (
+    TAPER,
+    Lookup,
+    node_places,
+    sample_offsets,
+    sample_radii,
+    taper,
+)
+from skytree.science.psf.profile import Psf, core_sampling, position_terms, with_shares_of
+from skytree.science.psf.stack import Equations, stack
+from skytree.science.psf.wings import clean_wings
+
+ROUNDS, SWEEPS = 4, 3
+TEST_STARS, CORE_STARS, WING_STARS, SATURATED_STARS = 40, 240, 32, 12
+NEGLIGIBLE = 0.012  # a misfit under this share of the light is less than stars differ by
+STARS_PER_TERM, NODES = 10, 5  # the second, along each side of the tile, if the core varies
+MOST_VARIATION = 0.2  # of the local light, from the middle of the tile to its edge
+WING_REACH, MOST_WING_REACH = 32.0, 128  # in PSF widths, and in pixels
+SHARED_NOISE = 0.5  # of a sample's variance, since it is interpolated between pixels
+SATURATED_REACH = 2.5  # of a saturated star's fit, in its own half widths
+FLUX_DOUBT = 0.5  # of a saturated star's first fit
+NEIGHBOUR_SIGMAS, NEIGHBOUR_SHARE = 5.0, 0.5
+
+
+def add_lookups(
+    psf: Psf, exposures: Sequence[Exposure], stars: np.ndarray, saturated: np.ndarray
+) -> Psf:
+    """stars, saturated: cores, brightest first."""
+    reach, oversampling = core_sampling(psf.fwhm)
+    if _misfit(psf, _place(exposures, psf, stars[:TEST_STARS]), reach) < NEGLIGIBLE:
+        return psf
+
+    stars, saturated = stars[:CORE_STARS], saturated[:SATURATED_STARS]
+    scenes = _place(exposures, psf, np.concatenate([saturated, stars]))
+    clipped, count = len(saturated), len(saturated) + len(stars)
+    terms = next(n for n in (6, 3, 1) if len(stars) >= STARS_PER_TERM * n or n == 1)
+    wing_reach = max(min(math.ceil(WING_REACH * psf.fwhm), MOST_WING_REACH), 2 * reach)
+    inner = taper(sample_radii(reach, oversampling), reach)
+    varying = np.zeros((*inner.shape, terms - 1))
+    for round_ in range(ROUNDS):
+        scenes = [_redrawn(scene, psf) for scene in scenes] if round_ else scenes
+        for scene in scenes:
+            if round_ == ROUNDS // 2 and psf.mostly_stars and len(scene):
+                _add_neighbours(scene, 2.0 * reach, count)
+            scene.settle(SWEEPS)
+        _anchor(psf, scenes, clipped, count, reach)
+        equations = stack(scenes, range(count), reach, oversampling, terms)
+        star, varying = _next_core(psf, varying, equations, reach)
+        left = _mean(stack(scenes, range(min(clipped + WING_STARS, count)), wing_reach))[0]
+        halo = _sampled(psf.light, psf, wing_reach) + left
+
+        psf = with_shares_of(psf, star, oversampling)
+        core = inner * (star - _sampled(psf.gaussians, psf, reach, oversampling))
+        wings, beyond = _next_wings(psf, halo, reach)
+        total = psf.shares.sum() + core.sum() / oversampling**2 + wings.sum() + beyond
+        core, varying = core / total, varying / total
+        psf = replace(
+            psf,
+            shares=psf.shares / total,
+            core=Lookup(_at_nodes(np.dstack([core, varying]), psf.tile_shape), oversampling),
+            wings=Lookup((wings / total).astype(np.float32)[None, None]),
+        )
+        for scene in scenes:
+            scene.models["flux"] *= total
+    return psf
+
+
+def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:
+    """The cores as points. Their `rows` are their indices."""
+    # The flux that gives the light which adaptive moments found through their window.
+    areas = 2 * np.pi * np.exp(2 * cores["log_sigma"]) / (psf.shares @ (2 / (1 + psf.variances)))
+    scenes = [Scene(exposure, psf) for exposure in exposures]
+    for index, scene in enumerate(scenes):
+        (rows,) = np.nonzero(cores["exposure"] == index)
+        here, window = cores[rows], scene.exposure.window
+        models = new_models(psf, window, here["x"] - window.x0, here["y"] - window.y0)
+        models["flux"] = areas[rows] * here["height"]
+        _add_points(scene, models, here["sky"], rows, SATURATED_REACH * np.exp(here["log_sigma"]))
+    return scenes
+
+
+def _add_points(
+    scene: Scene, models: np.ndarray, sky: np.ndarray, rows: np.ndarray, radius: Any = 0
+) -> None:
+    levels = dict.fromkeys(("floor", "pedestal", "sky"), sky)
+    scene.add(models, new_fits(models, point_only=1, least_radius=radius, **levels), rows)
+
+
+def _anchor(psf: Psf, scenes: Sequence[Scene], saturated: int, count: int, reach: int) -> None:
+    """Scale the saturated stars to agree with the others, wherever both kinds are measured.
+
+    They alone show the wings. So any flux would fit them, and then set the wings' share.
+    """
+    if not saturated:
+        return
+    (bright, variance), (faint, doubt) = (
+        _mean(stack(scenes, rows, reach)) for rows in (range(saturated), range(saturated, count))
+    )
+    star = _sampled(psf.light, psf, reach) + bright
+    slope = star / (variance + doubt)
+    excess = (slope * (faint - bright)).sum() / ((slope * star).sum() + FLUX_DOUBT**-2)
+    for scene in scenes:
+        (chosen,) = np.nonzero(scene.rows < saturated)
+        models = scene.models[chosen]
+        models["flux"] /= 1 + np.clip(excess, -FLUX_DOUBT, FLUX_DOUBT)
+        scene.change(chosen, models)
+
+
+def _redrawn(scene: Scene, psf: Psf) -> Scene:
+    fresh = Scene(scene.exposure, psf)
+    fresh.add(scene.models, scene.fits, scene.rows)
+    return fresh
+
+
+def _add_neighbours(scene: Scene, reach: float, row: int) -> None:
+    """The residual's peaks around the stars, unless they could be errors of the stars' own."""
+    backend, psf, residual = scene.backend, scene.psf, scene.residual()
+    scale, window = Scale(psf.fwhm), scene.exposure.window
+    significance = residual.significance(scale)
+    tree = maxtree_gpu.max_tree(significance, floor=NEIGHBOUR_SIGMAS / 2, device=backend)
+    peaks = tree.branches(min_peak=NEIGHBOUR_SIGMAS)
+    y, x = np.divmod(peaks.peak_pixel, significance.shape[1])
+    places = (np.column_stack([x, y]) + 0.5) * scale.binning - 0.5
+    height = 2 * peaks.peak / math.sqrt(scale.area)
+    pairs = points_within(places_of(scene.models), np.full(len(scene), reach), places)
+    near = np.setdiff1d(pairs.neighbour, pairs.neighbour[pairs.distance < psf.fwhm])
+    near = near[height[near] > NEIGHBOUR_SHARE * scene.canvas.at(*places[near].T)]
+    near = near[peaks.contrast[near] > NEIGHBOUR_SIGMAS / 2]
+    models = new_models(psf, window, *places[near].T)
+    models["flux"] = height[near] * psf.fwhm**2
+    sky = residual.background(scale).level.at(places[near, 0], places[near, 1], backend)
+    _add_points(scene, models, sky, np.full(len(near), row))
+
+
+def _sampled(
+    light: Callable[..., np.ndarray], psf: Psf, reach: int, oversampling: int = 1
+) -> np.ndarray:
+    """`psf.light` or `psf.gaussians` in the middle of the tile, at a table's samples."""
+    offsets = sample_offsets(reach, oversampling)
+    return light(*psf.middle, offsets, offsets[:, None])
+
+
+def _mean(equations: Equations) -> tuple[np.ndarray, np.ndarray]:
+    """Of a stack against the constant term alone, and its variance."""
+    variance = 1 / np.maximum(equations.matrix[..., 0, 0], 1)
+    return equations.right_side[..., 0] * variance, variance
+
+
+def _misfit(psf: Psf, scenes: Sequence[Scene], reach: int) -> float:
+    """The root mean square of what the Gaussians clearly leave of the stars, over their own."""
+    left, variance = _mean(stack(scenes, range(TEST_STARS), reach))
+    light = _sampled(psf.gaussians, psf, reach)
+    left -= light * (left * light).sum() / (light**2).sum()  # which is an error of flux
+    return math.sqrt(max((left**2 - SHARED_NOISE * variance).sum(), 0) / (light**2).sum())
+
+
+def _ring_means(values: np.ndarray, rings: np.ndarray) -> np.ndarray:
+    return np.bincount(rings.ravel(), values.ravel()) / np.maximum(np.bincount(rings.ravel()), 1)
+
+
+def _next_core(
+    psf: Psf, varying: np.ndarray, equations: Equations, reach: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean star; and (side, side, terms − 1), its coefficients of the other position terms."""
+    oversampling, terms = len(varying) // 2 // reach, varying.shape[-1] + 1
+    radius = sample_radii(reach, oversampling)
+    gaussians, star = (_sampled(f, psf, reach, oversampling) for f in (psf.gaussians, psf.light))
+    star -= varying @ position_terms(*psf.middle, psf.tile_shape)[1:terms]
+    core, inner = np.dstack([star - gaussians, varying]), taper(radius, reach)
+    looseness = np.where(np.arange(terms), MOST_VARIATION * (gaussians + abs(star))[..., None], 1)
+    prior = 1 / (looseness + 1e-6) ** 2
+    covariance = np.linalg.inv(equations.matrix + prior[..., None] * np.eye(terms))
+    core += (covariance @ (equations.right_side - prior * core)[..., None])[..., 0]
+
+    noise = SHARED_NOISE * np.diagonal(covariance, axis1=-2, axis2=-1)
+    rings = np.rint(radius * oversampling).astype(int)
+    level = _ring_means(core[..., 0], rings)[rings]
+    core[..., 0] -= level
+    for k in range(terms):
+        core[..., k] *= _signal_share(core[..., k] ** 2, noise[..., k], 2 * radius / psf.fwhm)
+    core[..., 0] += level * _signal_share(
+        level**2, noise[..., 0] / (1 + 4 * radius), 2 * radius / psf.fwhm
+    )
+
+    # A star's flux does not depend on its place.
+    star, varying = star * inner, core[..., 1:] * inner[..., None]
+    varying -= star[..., None] * varying.sum(axis=(0, 1)) / star.sum()
+    return gaussians + core[..., 0], varying
+
+
+def _signal_share(power: np.ndarray, noise: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """Wiener's filter, from the means in rings of unit width."""
+    power, noise = (_ring_means(values, radius.astype(int)) for values in (power, noise))
+    return np.interp(radius - 0.5, range(len(power)), np.maximum(1 - noise / (power + 1e-30), 0))
+
+
+def _next_wings(psf: Psf, star: np.ndarray, core_reach: int) -> tuple[np.ndarray, float]:
+    """The table takes over where the core's fades out."""
+    reach = len(star) // 2
+    gaussians = _sampled(psf.gaussians, psf, reach)
+    wings, beyond = clean_wings(star - gaussians, gaussians, (1 - TAPER) * core_reach)
+    return wings * (1 - taper(sample_radii(reach, 1), core_reach)), beyond
+
+
+def _at_nodes(core: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    count = {1: 1, 3: 2}.get(core.shape[-1], NODES)
+    terms = position_terms(*node_places(count, count, shape), shape)[..., : core.shape[-1]]
+    return np.tensordot(terms, core, (-1, -1)).astype(np.float32)

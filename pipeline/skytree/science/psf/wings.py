@@ -1,0 +1,86 @@
+"""The far wings of a PSF, from a noisy stack in which the brightest stars' neighbours still show.
+
+Wings are a round halo and radial spikes. A neighbour is neither, so medians around the rings and
+along the rays take it out.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from skytree.science.psf.lookup import sample_offsets, taper
+
+RING_RATIO, RING_SAMPLES = 1.12, 4  # of neighbouring rings' radii; the samples across each
+SECTORS = 12  # whose scatter is a ring's error
+RAY_RINGS, SPIKE_SIGMAS = 5, 2.5
+# The edge of a pupil diffracts light as r⁻³. Real rings stray from that by this share.
+HALO_INDEX, HALO_SCATTER, HALO_SIGMAS = 3.0, 0.5, 2.0
+MAD_TO_SIGMA = 1.483
+
+
+def clean_wings(
+    excess: np.ndarray, gaussians: np.ndarray, inner: float
+) -> tuple[np.ndarray, float]:
+    """What is real of the light in excess of the Gaussians, and the flux of it beyond the table.
+
+    Both are squares of pixels around a star. Nothing within the radius `inner` is used.
+    """
+    reach = len(excess) // 2
+    count = math.ceil(math.log(reach / inner) / math.log(RING_RATIO))
+    radii = np.geomspace(inner, reach, count * RING_SAMPLES)
+    angles = np.linspace(0, 2 * np.pi, SECTORS * math.ceil(reach / 2), endpoint=False)
+    places = reach + radii[:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
+    polar, under = (
+        ndimage.map_coordinates(v, places, order=1).reshape(count, RING_SAMPLES, -1).mean(axis=1)
+        for v in (excess, gaussians)
+    )
+    rings, under = radii.reshape(count, -1).mean(axis=1), under.mean(axis=1)
+
+    sectors = np.median(polar.reshape(count, SECTORS, -1), axis=-1)
+    level = np.median(sectors, axis=1)
+    error = 1.25 * _scatter(sectors - level[:, None]) / math.sqrt(SECTORS)
+    squares = rings[:, None] ** 2
+    rays = ndimage.median_filter((polar - level[:, None]) * squares, (RAY_RINGS, 1), mode="mirror")
+    limits = SPIKE_SIGMAS * _scatter(rays)[:, None]
+    spikes = rays * np.clip(1 - limits**2 / (rays**2 + 1e-30), 0, 1) * (rays > 0) / squares
+    halo = _halo(rings, level + under, error, under) - under
+
+    offsets = sample_offsets(reach, 1)
+    radius = np.hypot(offsets, offsets[:, None])
+    ring = np.interp(radius, rings, np.arange(count))
+    ray = np.arctan2(offsets[:, None], offsets) / angles[1] % len(angles)
+    flat = (spikes + halo[:, None]) * rings[:, None] ** HALO_INDEX
+    cleaned = ndimage.map_coordinates(np.hstack([flat, flat[:, :1]]), [ring, ray], order=1)
+    cleaned = cleaned / np.maximum(radius, inner) ** HALO_INDEX
+    wings = cleaned * taper(radius, reach)
+    beyond = 2 * np.pi * max(flat[-RAY_RINGS:].mean(), 0) / reach
+    return wings, beyond + (cleaned - wings)[radius < reach].sum()
+
+
+def _scatter(rows: np.ndarray) -> np.ndarray:
+    return MAD_TO_SIGMA * np.median(abs(rows), axis=1) + 1e-12
+
+
+def _halo(
+    radius: np.ndarray, level: np.ndarray, error: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+    """The rings' true levels, from those that were measured above an unknown sky.
+
+    They are taken to scatter about `least` plus a power law, if one is clearly there. That fixes
+    the sky, and stands in for a ring that is too noisy.
+    """
+    design = np.column_stack([(radius / radius[0]) ** -HALO_INDEX, np.ones(len(radius))])
+    halo = least
+    for _ in range(4):
+        scatter = HALO_SCATTER * halo
+        spread = np.hypot(scatter, error)
+        inverse = np.linalg.pinv(design / spread[:, None])
+        height, sky = inverse @ ((level - least) / spread)
+        doubt = HALO_SIGMAS**2 * (inverse[0] @ inverse[0])
+        height = height - doubt / height if height > math.sqrt(doubt) else 0
+        expected = least + height * design[:, 0]
+        halo = np.maximum(expected + (level - sky - expected) * (scatter / spread) ** 2, 0)
+    return halo
