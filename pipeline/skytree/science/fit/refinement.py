@@ -17,7 +17,13 @@ from skytree.science.fit.models import places_of
 from skytree.science.fit.roughness import measure_roughness
 from skytree.science.fit.saturation import mask_patched_cores
 from skytree.science.fit.scene import Scene, new_fits
-from skytree.science.fit.search import find_spikes, host_errors, search, search_scales
+from skytree.science.fit.search import (
+    find_speckles,
+    find_spikes,
+    host_errors,
+    search,
+    search_scales,
+)
 from skytree.science.fit.seeds import seed
 from skytree.science.fit.selection import find_redundant, split
 from skytree.science.objects.attributes import describe_branches
@@ -56,6 +62,9 @@ class Refinement:
         self._add(forest, (wholes == np.arange(len(forest))) | self._is_crowded(forest))
         self._merge(*find_spikes(scene, self._image_tree, places_of(scene.models)))
         scene.rest_on(scene.residual().background(finest.scale))
+        scene.settle(FIRST_SWEEPS)
+        # Those that are real will be found again, once their stars are subtracted.
+        self._merge(*find_speckles(scene))
         scene.settle(FIRST_SWEEPS)
         self._roughness = measure_roughness(scene)
         scene.doubt(DOUBT * self._roughness.star)

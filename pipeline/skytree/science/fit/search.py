@@ -31,6 +31,7 @@ DISC_WIDTHS = 4.0  # a host with so wide a core may have knots, whatever the fie
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
+SPECKLED_SNR, SPECKLE = 100.0, 3.0  # a star that may show rings; the margin on their height
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
 OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
 # How many times it must exceed: the place opposite; the second highest on its own ring; the top
@@ -94,6 +95,23 @@ def find_spikes(scene: Scene, image: Tree, places: np.ndarray) -> tuple[np.ndarr
     (on,) = np.nonzero(on_spikes(image, places[place], centres[star]))
     chosen = on[strongest(place[on], -distance[on])]
     return place[chosen], stars[star[chosen]]
+
+
+def find_speckles(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """The sources that are no higher than a star's rings and spikes are there; and those stars."""
+    models, psf = scene.models, scene.psf
+    (stars,) = np.nonzero(_are_stars(scene) & (_signals(scene) > SPECKLED_SNR))
+    reach = psf.fwhm * np.minimum(np.sqrt(_signals(scene)[stars]), SPIKE_REACH)
+    star, guest, distance = points_within(places_of(models[stars]), reach, places_of(models))
+    star, peak = stars[star], models["flux"] / (np.pi * scene.fits["core"] ** 2)
+    excess = SPECKLE * models["flux"][star] * psf.ceiling(distance) / np.maximum(peak[guest], 1e-3)
+    (on,) = np.nonzero((excess > 1) & (models["flux"][guest] < models["flux"][star] / SPECKLE**2))
+    chosen = on[strongest(guest[on], excess[on])]
+    return guest[chosen], star[chosen]
+
+
+def _are_stars(scene: Scene) -> np.ndarray:
+    return (scene.fits["least_radius"] > 0) | is_starlike(scene.models)
 
 
 def _signals(scene: Scene) -> np.ndarray:

@@ -27,16 +27,26 @@ from skytree.science.psf.lookup import (
     sample_radii,
     taper,
 )
-from skytree.science.psf.profile import Psf, core_sampling, position_terms, with_shares_of
+from skytree.science.psf.profile import (
+    FIRST_SHARES,
+    FIRST_VARIANCES,
+    Psf,
+    core_sampling,
+    position_terms,
+    with_shares_of,
+)
 from skytree.science.psf.stack import Equations, stack
-from skytree.science.psf.wings import clean_wings
+from skytree.science.psf.wings import clean_wings, shared_detail
 
 ROUNDS, SWEEPS = 4, 3
 TEST_STARS, CORE_STARS, WING_STARS, SATURATED_STARS = 40, 240, 32, 12
 NEGLIGIBLE = 0.012  # a misfit under this share of the light is less than stars differ by
+GROSS = 0.2
 STARS_PER_TERM, NODES = 10, 5  # the second, along each side of the tile, if the core varies
 MOST_VARIATION = 0.2  # of the local light, from the middle of the tile to its edge
 WING_REACH, MOST_WING_REACH = 32.0, 128  # in PSF widths, and in pixels
+MOST_WINGS = 0.2  # of a star's flux
+HALO_SHOWS = 2.0  # a halo is about 0.1 FWHM / r³ of the flux, and a ring shows 0.05 sigma
 SHARED_NOISE = 0.5  # of a sample's variance, since it is interpolated between pixels
 SATURATED_REACH = 2.5  # of a saturated star's fit, in its own half widths
 FLUX_DOUBT = 0.5  # of a saturated star's first fit
@@ -48,14 +58,17 @@ def add_lookups(
 ) -> Psf:
     """stars, saturated: cores, brightest first."""
     reach, oversampling = core_sampling(psf.fwhm)
-    if _misfit(psf, _place(exposures, psf, stars[:TEST_STARS]), reach) < NEGLIGIBLE:
+    misfit = _misfit(psf, _place(exposures, psf, stars[:TEST_STARS]), reach)
+    if misfit < NEGLIGIBLE:
         return psf
+    if misfit > GROSS:  # as for a defocused star, whose fit may have put any light in the wings
+        psf = replace(psf, shares=FIRST_SHARES, variances=FIRST_VARIANCES)
 
     stars, saturated = stars[:CORE_STARS], saturated[:SATURATED_STARS]
     scenes = _place(exposures, psf, np.concatenate([saturated, stars]))
     clipped, count = len(saturated), len(saturated) + len(stars)
     terms = next(n for n in (6, 3, 1) if len(stars) >= STARS_PER_TERM * n or n == 1)
-    wing_reach = max(min(math.ceil(WING_REACH * psf.fwhm), MOST_WING_REACH), 2 * reach)
+    wing_reach = _wing_reach(psf, scenes, clipped > 0, reach)
     inner = taper(sample_radii(reach, oversampling), reach)
     varying = np.zeros((*inner.shape, terms - 1))
     for round_ in range(ROUNDS):
@@ -67,12 +80,17 @@ def add_lookups(
         _anchor(psf, scenes, clipped, count, reach)
         equations = stack(scenes, range(count), reach, oversampling, terms)
         star, varying = _next_core(psf, varying, equations, reach)
-        left = _mean(stack(scenes, range(min(clipped + WING_STARS, count)), wing_reach))[0]
-        halo = _sampled(psf.light, psf, wing_reach) + left
+        brightest = range(min(clipped + WING_STARS, count))
+        samples = [brightest, brightest[::2], brightest[1::2]][: 3 if round_ % 2 else 1]
+        halos = [
+            _sampled(psf.light, psf, wing_reach) + _mean(stack(scenes, sample, wing_reach))[0]
+            for sample in samples
+            if wing_reach
+        ]
 
         psf = with_shares_of(psf, star, oversampling)
         core = inner * (star - _sampled(psf.gaussians, psf, reach, oversampling))
-        wings, beyond = _next_wings(psf, halo, reach)
+        wings, beyond = _next_wings(psf, halos, reach) if halos else (np.zeros((1, 1)), 0.0)
         total = psf.shares.sum() + core.sum() / oversampling**2 + wings.sum() + beyond
         core, varying = core / total, varying / total
         psf = replace(
@@ -84,6 +102,17 @@ def add_lookups(
         for scene in scenes:
             scene.models["flux"] *= total
     return psf
+
+
+def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: bool, core_reach: int) -> int:
+    """As far as a pupil's halo would show on the brightest stars; zero if that is hardly at all.
+
+    Farther out, a stack holds only their neighbours.
+    """
+    flux = np.sort(np.concatenate([scene.models["flux"] for scene in scenes]))[-2:]
+    seen = math.inf if saturated else (HALO_SHOWS * np.sqrt(flux.prod()) * psf.fwhm) ** (1 / 3)
+    most = max(min(WING_REACH * psf.fwhm, MOST_WING_REACH), 2 * core_reach)
+    return math.ceil(min(seen, most)) if seen > 2 * core_reach else 0
 
 
 def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:
@@ -215,12 +244,20 @@ def _signal_share(power: np.ndarray, noise: np.ndarray, radius: np.ndarray) -> n
     return np.interp(radius - 0.5, range(len(power)), np.maximum(1 - noise / (power + 1e-30), 0))
 
 
-def _next_wings(psf: Psf, star: np.ndarray, core_reach: int) -> tuple[np.ndarray, float]:
-    """The table takes over where the core's fades out."""
-    reach = len(star) // 2
-    gaussians = _sampled(psf.gaussians, psf, reach)
-    wings, beyond = clean_wings(star - gaussians, gaussians, (1 - TAPER) * core_reach)
-    return wings * (1 - taper(sample_radii(reach, 1), core_reach)), beyond
+def _next_wings(psf: Psf, halos: Sequence[np.ndarray], core_reach: int) -> tuple[np.ndarray, float]:
+    """The table takes over where the core's fades out.
+
+    halos: a stack of the brightest stars, and perhaps one of each half of them.
+    """
+    reach = len(halos[0]) // 2
+    gaussians, radius = _sampled(psf.gaussians, psf, reach), sample_radii(reach, 1)
+    excess, outer = np.array(halos) - gaussians, 1 - taper(radius, core_reach)
+    wings, beyond = clean_wings(excess[0], gaussians, (1 - TAPER) * core_reach)
+    # More light than any telescope scatters is that of the stars' surroundings.
+    believed = MOST_WINGS / max((wings * outer).sum() + beyond, MOST_WINGS)
+    if len(halos) > 1:
+        wings += shared_detail((excess - wings) * outer, psf.fwhm) * taper(radius, reach)
+    return believed * wings * outer, believed * beyond
 
 
 def _at_nodes(core: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

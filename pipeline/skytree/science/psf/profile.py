@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
-from skytree.science.psf.lookup import Lookup, sample_offsets, sample_radii, taper
+from skytree.science.psf.lookup import TAPER, Lookup, sample_offsets, sample_radii, taper
 
 FWHM_PER_SIGMA = math.sqrt(8 * math.log(2))
 # Radii and variances here are in units of the Gaussian that best fits the PSF's core.
@@ -101,6 +101,17 @@ class Psf:
         """The share of the flux of a star at (x, y) in the pixels at these offsets from it."""
         core, wings = (table.at(*self.across(x, y), dx, dy) for table in (self.core, self.wings))
         return self.gaussians(x, y, dx, dy) + core + wings
+
+    def ceiling(self, radius: np.ndarray) -> np.ndarray:
+        """The most that its tables put in a pixel this far out. Beyond them, spikes fall as r⁻²."""
+        levels = np.zeros(len(radius))
+        for table in (table for table in (self.core, self.wings) if table.reach):
+            last = max(int((1 - TAPER) * table.reach), 1)
+            within = table.ceilings[np.minimum(radius, last).astype(int)]
+            is_outermost = table is self.wings or not self.wings.reach
+            beyond = is_outermost * (last / np.maximum(radius, last)) ** 2
+            levels = np.maximum(levels, within * np.where(radius < table.reach, 1, beyond))
+        return levels
 
     def reach_at(self, x: float, y: float) -> int:
         """The radius in pixels to which it is known."""

@@ -31,7 +31,7 @@ MIN_PEAK = 12.0  # sigmas; fainter sizes are too noisy to show a sequence
 MIN_ISOLATION = 0.6  # contrast over peak
 MAX_CANDIDATES = 1000
 MIN_FWHM = 1.35  # pixels; anything sharper is taken for a hot pixel or a cosmic ray
-MAX_ELLIPTICITY = 0.6
+MAX_ELLIPTICITY = 0.6  # from the median
 SEQUENCE_WIDTH = 0.07  # half its width in log size, which allows for a drift of the seeing
 SAME_SHAPE = 0.15  # in ellipticity
 MIN_STARS, STARS_PER_TERM = 3, 8
@@ -71,7 +71,11 @@ def _candidates(exposures: Sequence[Exposure]) -> tuple[np.ndarray, np.ndarray]:
         saturated.append(cores[exposure.mask_at(x, y) & SATURATED > 0])
     cores = np.concatenate(found)
     plausible = (cores["height"] > 0) & (cores["log_sigma"] > np.log(MIN_FWHM / FWHM_PER_SIGMA))
-    cores = cores[plausible & (np.hypot(cores["e1"], cores["e2"]) < MAX_ELLIPTICITY)]
+    cores = cores[plausible]
+    if len(cores):  # if the stars are trailed, or the pixels oblong, so is everything
+        shapes = cores["e1"] + 1j * cores["e2"]
+        usual = np.median(shapes.real) + 1j * np.median(shapes.imag)
+        cores = cores[abs(shapes - usual) < MAX_ELLIPTICITY * math.hypot(1, abs(usual))]
     return _brightest_first(cores), _brightest_first(np.concatenate(saturated))
 
 

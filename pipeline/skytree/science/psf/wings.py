@@ -18,6 +18,7 @@ SECTORS = 12  # whose scatter is a ring's error
 RAY_RINGS, SPIKE_SIGMAS = 5, 2.5
 # The edge of a pupil diffracts light as r⁻³. Real rings stray from that by this share.
 HALO_INDEX, HALO_SCATTER, HALO_SIGMAS = 3.0, 0.5, 2.0
+DETAIL_WIDTHS, BY_CHANCE = 1.2, 0.3  # a patch, in PSF widths; the share of its power that may agree
 MAD_TO_SIGMA = 1.483
 
 
@@ -58,6 +59,20 @@ def clean_wings(
     wings = cleaned * taper(radius, reach)
     beyond = 2 * np.pi * max(flat[-RAY_RINGS:].mean(), 0) / reach
     return wings, beyond + (cleaned - wings)[radius < reach].sum()
+
+
+def shared_detail(stacks: np.ndarray, fwhm: float) -> np.ndarray:
+    """A stack's speckles, as far as the stacks of its two halves agree. A neighbour is in one.
+
+    Smooth light is left out, since all three have the mean of their neighbours.
+    """
+
+    def smoothed(planes: np.ndarray) -> np.ndarray:
+        return ndimage.gaussian_filter(planes, DETAIL_WIDTHS * fwhm, axes=(1, 2))
+
+    both, one, other = stacks - smoothed(stacks)
+    shared, power = smoothed(np.array([one * other, (one**2 + other**2) / 2]))
+    return both * np.clip(shared / (power + 1e-30) / BY_CHANCE - 1, 0, 1)
 
 
 def _scatter(rows: np.ndarray) -> np.ndarray:
