@@ -69,7 +69,13 @@ def test_a_starless_field_says_so_and_makes_no_galaxy_a_star(starless):
     seen = Observation(starless)
     assert any("too few stars" in note for note in seen.calibration.notes)
     assert seen.match(X, Y, radius=2)[0].mean() > 0.95
-    assert set(seen.rows["class"]) == {"unknown"} and (seen.rows["flags"] & Flag.NO_STARS).all()
+    assert "star" not in seen.rows["class"] and (seen.rows["flags"] & Flag.NO_STARS).all()
+
+
+def test_a_lone_star_is_too_few_but_sets_off_the_galaxies(starless):
+    seen = Observation(add_stars(starless.copy(), 40.3, 42.6, 2000))
+    assert seen.at(40.3, 42.6)["class"] == "unknown"
+    assert np.mean(seen.match(X, Y, radius=2)[1]["class"] == "galaxy") > 0.7
 
 
 @pytest.mark.parametrize("seed", range(3))

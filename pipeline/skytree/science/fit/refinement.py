@@ -36,7 +36,6 @@ PASSES, CROWDED_PASSES = (5, 5), (5, 5, 1, 1)
 FIRST_SWEEPS, MENDING_SWEEPS, LAST_SWEEPS = 4, 2, 4
 FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did
 SURE_CONTRAST = 6.0  # sigmas; the fit does not overrule the tree on so clear a peak
-DOUBT = 0.75  # of the stars' roughness: the error that fits allow any model
 ON_HOST = 2.0  # sigmas of a host's error that make a source its guest
 
 
@@ -67,7 +66,6 @@ class Refinement:
         self._merge(*find_speckles(scene))
         scene.settle(FIRST_SWEEPS)
         self._roughness = measure_roughness(scene)
-        scene.doubt(DOUBT * self._roughness.star)
         scales = forest.branches.scale[forest.coarsest[scene.rows]]
         self._merge(*find_lumps(scene, self._roughness, self._holders(forest), scales))
         self._merge(*mask_patched_cores(scene, self._roughness))

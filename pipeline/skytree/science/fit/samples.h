@@ -7,7 +7,6 @@ RECORD Fit {
     // The residual's level over the whole window; over some PSF widths; and on top of that, close
     // by.
     float floor, pedestal, structure;
-    float model_error;   // the share of its light by which even a star's model is wrong
     float least_radius;  // of the samples, so that they reach beyond a saturated core
     int point_only, lumps;
     // The tree holds a model to its branch: a peak, that peak's width, and the largest size
@@ -32,7 +31,7 @@ struct Scene {
 constexpr float FITTED_LEVEL = 0.3f, FITTED_RADII = 3.0f;
 // No model is better than this share of its light, so a bright core cannot outvote all the rest. A
 // large galaxy has a bulge, a bar or arms, and its flux is in its outskirts: its share is greater.
-constexpr float LARGE_MODEL_ERROR = 0.4f;
+constexpr float MODEL_ERROR = 0.015f, LARGE_MODEL_ERROR = 0.4f;
 constexpr float LARGE_SIZE = 10.0f;  // in the PSF's sigmas, where half of that is reached
 constexpr float CLEARLY_LIGHT =
     4.0f;                            // a pixel this far above the models holds light that they lack
@@ -46,10 +45,10 @@ DEVICE float sampled_radius(Model model, const Mixture& mixture, Fit fit) {
     return clip(maximum(lit, least), 4.0f, MOST_REACH);
 }
 
-DEVICE float model_error(Model model, Fit fit) {
+DEVICE float model_error(Model model) {
     const float size = mean_radius(model) / psf_sigma(model) / LARGE_SIZE,
                 cube = size * size * size;
-    return fit.model_error + LARGE_MODEL_ERROR * cube / (1 + cube);
+    return MODEL_ERROR + LARGE_MODEL_ERROR * cube / (1 + cube);
 }
 
 // The residual at some places, and its inverse variance. For blocks, these are weighted sums first.
@@ -97,7 +96,7 @@ struct Samples {
     // Of the residual around a model that is drawn.
     DEVICE Samples(const Scene& scene, Model model, Fit fit, float radius)
         : count(0), tether(tether_of(model, fit, scene.image)) {
-        const float error = model_error(model, fit);
+        const float error = model_error(model);
         // They are laid out around the nearest corner of a pixel, so that a flip changes nothing.
         const int column = round_down(model.x) + 1, row = round_down(model.y) + 1;
         add_pixels(scene, model, column, row, radius, error);

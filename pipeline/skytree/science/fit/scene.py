@@ -24,7 +24,6 @@ OWN_SHARE = 0.003  # of a fit's gain, that the next may add because blocks of pi
 MOST_SKY_AREA = 400.0  # pixels. A larger source fits its own sky
 # What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.
 LEFTOVER = 0.06
-MODEL_ERROR = 0.015  # the least share of its light by which a model is taken to be wrong
 
 
 def new_fits(models: np.ndarray, **told: Any) -> np.ndarray:
@@ -51,7 +50,7 @@ class Scene:
         self.rows, self.unrest = np.zeros(0, int), np.zeros(0)
         self._overlaps: Overlaps | None = None
         self._pedestal: LocalBackground | None = None
-        self._floor, self._model_error = 0.0, MODEL_ERROR
+        self._floor = 0.0
 
     def __len__(self) -> int:
         return len(self.models)
@@ -84,7 +83,6 @@ class Scene:
         return Pyramid(*self.canvas.residual(self.exposure, LEFTOVER), self.backend)
 
     def add(self, models: np.ndarray, fits: np.ndarray, rows: np.ndarray) -> None:
-        fits["model_error"] = self._model_error
         if self._pedestal:
             fits["pedestal"], fits["structure"] = self._levels(self._pedestal, models)
             fits["sky"], fits["floor"] = fits["pedestal"] + fits["structure"], self._floor
@@ -128,12 +126,6 @@ class Scene:
         fits["pedestal"], fits["structure"] = self._levels(pedestal, self.models)
         area = np.minimum(2 * np.pi * fits["core"] ** 2, MOST_SKY_AREA)
         self.unrest += (fits["pedestal"] + fits["structure"] - before) ** 2 * area
-
-    def doubt(self, model_error: float) -> None:
-        """Weigh bright pixels less, so that no fit is drawn to what a neighbour's model leaves."""
-        if model_error > self._model_error:
-            self.unrest += ((model_error - self._model_error) * self.fits["snr"]) ** 2
-            self.fits["model_error"] = self._model_error = model_error
 
     def settle(self, most_sweeps: int) -> None:
         """Fit the sources until none stands to gain."""

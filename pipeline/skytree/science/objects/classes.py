@@ -38,6 +38,7 @@ MAX_BRANCH_SHARE = 0.5
 BLEND_DOUBT = 0.3
 CROWD_DOUBT = 3.0  # in a cluster's heart, a spread is mostly that of unseen neighbours
 DIFFUSE_SIGMAS = 5.0
+CLEAR_ERROR, RESOLVED = 0.2, 0.5  # in spread; the second allows for a drift of the seeing
 UNDECIDED = 0.3, 0.7
 SHARP_SPREAD, SHARP_SIGMAS = -0.5, 4.0
 
@@ -181,6 +182,15 @@ def _plainly_diffuse(columns: Columns) -> np.ndarray:
     return diffuse & (columns["snr"] ** 2 - as_point**2 > DIFFUSE_SIGMAS**2)
 
 
+def _plainly_resolved(columns: Columns, fair: np.ndarray) -> np.ndarray:
+    """Whatever the PSF is, no star is much wider than the tile's smallest clear sources."""
+    spread, error = columns["spread"], columns["spread_error"]
+    is_clear = fair & (error < CLEAR_ERROR) & (columns["blendedness"] < 0.1)
+    if (is_clear := is_clear & (columns["flux_psf"] > 0)).sum() < MIN_LOCUS_STARS:
+        return np.zeros(len(spread), bool)
+    return spread - error > max(np.quantile(spread[is_clear], 0.03), 0) + RESOLVED
+
+
 def classify(columns: Columns, calibration: Calibration, *, like: Columns | None = None) -> Columns:
     """A whole tile's columns with `p_star` and `class`, and with stars' PSF flux as their total.
 
@@ -219,6 +229,7 @@ def _classify(columns: Columns, calibration: Calibration, fair: np.ndarray) -> C
         primary &= ~sharp
     else:
         flags |= Flag.NO_STARS
+        p_star[_plainly_resolved(columns, fair)] = 0
     p_star[columns["saturated_core"]] = 1
 
     kinds = np.select(

@@ -35,7 +35,7 @@ from skytree.science.psf.profile import (
     position_terms,
     with_shares_of,
 )
-from skytree.science.psf.stack import Equations, stack
+from skytree.science.psf.stack import PEERS, Equations, stack
 from skytree.science.psf.wings import clean_wings, shared_detail
 
 ROUNDS, SWEEPS = 4, 3
@@ -68,7 +68,7 @@ def add_lookups(
     scenes = _place(exposures, psf, np.concatenate([saturated, stars]))
     clipped, count = len(saturated), len(saturated) + len(stars)
     terms = next(n for n in (6, 3, 1) if len(stars) >= STARS_PER_TERM * n or n == 1)
-    wing_reach = _wing_reach(psf, scenes, clipped > 0, reach)
+    wing_reach = _wing_reach(psf, scenes, clipped, reach)
     inner = taper(sample_radii(reach, oversampling), reach)
     varying = np.zeros((*inner.shape, terms - 1))
     for round_ in range(ROUNDS):
@@ -104,13 +104,13 @@ def add_lookups(
     return psf
 
 
-def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: bool, core_reach: int) -> int:
-    """As far as a pupil's halo would show on the brightest stars; zero if that is hardly at all.
+def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: int, core_reach: int) -> int:
+    """As far as a pupil's halo would show on several stars; zero if that is hardly at all.
 
     Farther out, a stack holds only their neighbours.
     """
-    flux = np.sort(np.concatenate([scene.models["flux"] for scene in scenes]))[-2:]
-    seen = math.inf if saturated else (HALO_SHOWS * np.sqrt(flux.prod()) * psf.fwhm) ** (1 / 3)
+    fluxes = [np.where(scene.rows < saturated, np.inf, scene.models["flux"]) for scene in scenes]
+    seen = np.cbrt(HALO_SHOWS * np.sort(np.concatenate(fluxes))[-PEERS:][0] * psf.fwhm)
     most = max(min(WING_REACH * psf.fwhm, MOST_WING_REACH), 2 * core_reach)
     return math.ceil(min(seen, most)) if seen > 2 * core_reach else 0
 

@@ -13,7 +13,7 @@ from skytree.science.psf.profile import position_terms
 
 KERNELS = Kernels(__file__)
 MARGIN = 2  # pixels of a stamp beyond its table, so that every sample has pixels on both sides
-PEERS = 2  # no star weighs more than the one of this rank, so that none decides alone
+PEERS = 3  # no star weighs more than the one of this rank, so that none decides alone
 DENSE = 60  # stars; this many cover a pixel's phases, so each sample can take just the nearest
 
 

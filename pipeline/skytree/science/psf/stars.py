@@ -39,7 +39,7 @@ CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
 MAX_SCATTER = 0.03  # of stars about their drift, in log size and in each ellipticity
 WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
-MOSTLY_STARS = 0.75
+MOSTLY_STARS, MOST_ALIKE = 0.75, 0.6  # shares of the bright, isolated sources
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
 SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
@@ -209,7 +209,8 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
     below = math.inf
     while (log_sigma := _sequence(cores, below)) is not None:
         drift, stars = _follow_drift(cores, log_sigma, shape)
-        if not _are_galaxies(stars, drift, shape):
+        # Galaxies differ too much in size for most of them to lie on any sequence.
+        if len(stars) > MOST_ALIKE * len(cores) or not _are_galaxies(stars, drift, shape):
             return drift, stars
         below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
     return None
