@@ -82,7 +82,9 @@ def test_a_flipped_image_gives_the_same_sources(turn, method):
 def test_other_units_and_another_sky_level_give_the_same_sources(unit, offset, method):
     rows = bright_rows(plain(method))
     scaled = Observation(unit * sky() + offset, method=method, gain=NO_PHOTONS / unit)
-    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0, sigmas=0.2) == 1
+    # Rounding may decide whether a blend gets one more sweep, which is worth under a sigma.
+    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0) == 1
+    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0, sigmas=0.1) >= AGREE
     assert len(scaled.primary) == pytest.approx(len(plain(method).primary), abs=1)
 
 

@@ -25,7 +25,7 @@ from skytree.science.fit.search import (
     search_scales,
 )
 from skytree.science.fit.seeds import seed
-from skytree.science.fit.selection import find_redundant, split
+from skytree.science.fit.selection import find_halos, find_redundant, split
 from skytree.science.objects.attributes import describe_branches
 from skytree.science.objects.forest import NONE, Forest
 
@@ -124,6 +124,7 @@ class Refinement:
         scene.settle(MENDING_SWEEPS)
 
     def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
+        self._merge(*find_halos(self.scene, self.scene.rows >= len(self.wholes)))
         fits, rows = self.scene.fits, self.scene.rows
         areas, noises = np.array([(scale.area, scale.noise) for scale in scales]).T
         noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)

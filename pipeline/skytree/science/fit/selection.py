@@ -19,6 +19,7 @@ SURE = 40.0  # a source of this S/N is not the leftover of a neighbour whose cor
 MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take a guest's light
 SAMPLED = 4.0  # in its own core's radii; farther out, a guest is lost in the blocks of a host's fit
 CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
+HALO_RADII, HALO_CONTRAST = 1.7, 15.0  # in its core's radii; and the ratio of their S/N
 LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
 MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
@@ -45,6 +46,14 @@ def find_redundant(
     pairs = pairs.only(is_redundant & ~np.isin(host, guest[is_redundant]))
     _restart_hosts(scene, pairs)
     return pairs.source, pairs.neighbour
+
+
+def find_halos(scene: Scene, is_later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The later sources that only spread around a far brighter one; and those."""
+    snr, core, (halo, host, distance) = scene.fits["snr"], scene.fits["core"], scene.overlaps
+    is_halo = is_later[halo] & (distance < HALO_RADII * core[halo]) & (core[halo] > 2 * core[host])
+    pairs = scene.overlaps.only(is_halo & (snr[host] > HALO_CONTRAST * snr[halo]))
+    return pairs.only(strongest(pairs.source, snr[pairs.neighbour]))[:2]
 
 
 def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
