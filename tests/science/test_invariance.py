@@ -84,17 +84,17 @@ def test_other_units_and_another_sky_level_give_the_same_sources(unit, offset, m
     scaled = Observation(unit * sky() + offset, method=method, gain=NO_PHOTONS / unit)
     # Rounding may decide whether a blend gets one more sweep, which is worth under a sigma.
     assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0) == 1
-    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0, sigmas=0.1) >= AGREE
+    assert agreeing(rows, scaled, rows["x"], rows["y"], unit, share=0, sigmas=0.1) > 0.9
     assert len(scaled.primary) == pytest.approx(len(plain(method).primary), abs=1)
 
 
-@pytest.mark.parametrize("side", [225, 311])
+@pytest.mark.parametrize("side", [311, 450])
 def test_a_border_between_cells_may_fall_anywhere(side, method, monkeypatch):
     monkeypatch.setattr("skytree.science.calibration.MAX_SIDE", 0)  # so that no window grows
     rows, cut = bright_rows(plain(method)), Observation(sky(), method=method, chunk=side)
     for core in Window.whole(SHAPE).split(side, side):
         assert cut.calibration.window_around(core).shape[1] < SHAPE[1], "there would be no seam"
-    assert agreeing(rows, cut, rows["x"], rows["y"], share=0.01, sigmas=0.5) >= AGREE
+    assert agreeing(rows, cut, rows["x"], rows["y"]) >= AGREE
     assert len(set(cut.rows["key"])) == len(cut.rows)
     assert len(cut.primary) == pytest.approx(len(plain(method).primary), rel=0.02)
 

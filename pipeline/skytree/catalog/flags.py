@@ -25,5 +25,8 @@ class Flag(IntFlag):
     DUPLICATE = 1 << 7, "Another tile has the primary detection of this object"
     DIFFUSE = 1 << 8, "Clear only at a scale much coarser than the PSF"
     UNCOVERED = 1 << 9, "Found only once brighter neighbours were subtracted (`method: model`)"
-    NO_STARS = 1 << 10, "The tile has too few stars to measure its PSF, so only plain galaxies have a class"
+    NO_STARS = (
+        1 << 10,
+        "The tile has too few stars to measure its PSF, so only plain galaxies have a class",
+    )
     UNCONVERGED = 1 << 11, "The fit was still moving when it was stopped (`method: model`)"

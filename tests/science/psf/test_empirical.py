@@ -8,7 +8,7 @@ from sky_samples import Observation, add_stars, calibrate, lattice, noise
 
 SHAPE, HALF = (448, 448), 48
 X, Y = lattice(SHAPE, 45)
-FLUXES = np.random.default_rng(0).permutation(np.geomspace(2e3, 2e5, len(X)))
+FLUXES = np.random.default_rng(0).permutation(np.geomspace(3e2, 3e4, len(X)))
 
 
 def telescope(coma):

@@ -9,15 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-import maxtree_gpu
 from skytree.core.exposure import Exposure
-from skytree.science.detect.significance import Scale
-from skytree.science.fit.models import new_models, places_of
-from skytree.science.fit.overlaps import points_within
+from skytree.science.fit.models import new_models
 from skytree.science.fit.scene import Scene, new_fits
 from skytree.science.psf.lookup import (
     TAPER,
@@ -50,7 +46,6 @@ HALO_SHOWS = 2.0  # a halo is about 0.1 FWHM / r³ of the flux, and a ring shows
 SHARED_NOISE = 0.5  # of a sample's variance, since it is interpolated between pixels
 SATURATED_REACH = 2.5  # of a saturated star's fit, in its own half widths
 FLUX_DOUBT = 0.5  # of a saturated star's first fit
-NEIGHBOUR_SIGMAS, NEIGHBOUR_SHARE = 5.0, 0.5
 
 
 def add_lookups(
@@ -74,8 +69,6 @@ def add_lookups(
     for round_ in range(ROUNDS):
         scenes = [_redrawn(scene, psf) for scene in scenes] if round_ else scenes
         for scene in scenes:
-            if round_ == ROUNDS // 2 and psf.mostly_stars and len(scene):
-                _add_neighbours(scene, 2.0 * reach, count)
             scene.settle(SWEEPS)
         _anchor(psf, scenes, clipped, count, reach)
         equations = stack(scenes, range(count), reach, oversampling, terms)
@@ -125,15 +118,10 @@ def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[S
         here, window = cores[rows], scene.exposure.window
         models = new_models(psf, window, here["x"] - window.x0, here["y"] - window.y0)
         models["flux"] = areas[rows] * here["height"]
-        _add_points(scene, models, here["sky"], rows, SATURATED_REACH * np.exp(here["log_sigma"]))
+        levels = dict.fromkeys(("floor", "pedestal", "sky"), here["sky"])
+        radius = SATURATED_REACH * np.exp(here["log_sigma"])
+        scene.add(models, new_fits(models, point_only=1, least_radius=radius, **levels), rows)
     return scenes
-
-
-def _add_points(
-    scene: Scene, models: np.ndarray, sky: np.ndarray, rows: np.ndarray, radius: Any = 0
-) -> None:
-    levels = dict.fromkeys(("floor", "pedestal", "sky"), sky)
-    scene.add(models, new_fits(models, point_only=1, least_radius=radius, **levels), rows)
 
 
 def _anchor(psf: Psf, scenes: Sequence[Scene], saturated: int, count: int, reach: int) -> None:
@@ -160,26 +148,6 @@ def _redrawn(scene: Scene, psf: Psf) -> Scene:
     fresh = Scene(scene.exposure, psf)
     fresh.add(scene.models, scene.fits, scene.rows)
     return fresh
-
-
-def _add_neighbours(scene: Scene, reach: float, row: int) -> None:
-    """The residual's peaks around the stars, unless they could be errors of the stars' own."""
-    backend, psf, residual = scene.backend, scene.psf, scene.residual()
-    scale, window = Scale(psf.fwhm), scene.exposure.window
-    significance = residual.significance(scale)
-    tree = maxtree_gpu.max_tree(significance, floor=NEIGHBOUR_SIGMAS / 2, device=backend)
-    peaks = tree.branches(min_peak=NEIGHBOUR_SIGMAS)
-    y, x = np.divmod(peaks.peak_pixel, significance.shape[1])
-    places = (np.column_stack([x, y]) + 0.5) * scale.binning - 0.5
-    height = 2 * peaks.peak / math.sqrt(scale.area)
-    pairs = points_within(places_of(scene.models), np.full(len(scene), reach), places)
-    near = np.setdiff1d(pairs.neighbour, pairs.neighbour[pairs.distance < psf.fwhm])
-    near = near[height[near] > NEIGHBOUR_SHARE * scene.canvas.at(*places[near].T)]
-    near = near[peaks.contrast[near] > NEIGHBOUR_SIGMAS / 2]
-    models = new_models(psf, window, *places[near].T)
-    models["flux"] = height[near] * psf.fwhm**2
-    sky = residual.background(scale).level.at(places[near, 0], places[near, 1], backend)
-    _add_points(scene, models, sky, np.full(len(near), row))
 
 
 def _sampled(

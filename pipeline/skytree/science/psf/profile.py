@@ -21,6 +21,7 @@ FIRST_SHARES = np.array([0.25, 0.45, 0.22, 0.06, 0.02])
 # Where stars say nothing of the wings, a Moffat profile of index 3 stands in, loosely.
 MOFFAT_INDEX, MOFFAT_SCALE, MOFFAT_PEAK, PRIOR_LOOSENESS = 3.0, 4.6, 1.09, 3.0
 FAINTEST_RING, ENCLOSED_ERROR = 0.002, 0.01  # of the core's peak, and of its flux
+LEAST_CORE_REACH = 13  # pixels, since a sharp PSF is a pupil's, and has many rings
 SHARE_ERROR, SHARE_SCATTER = 0.002, 0.3  # of the flux; and of a share, about its first fit
 
 
@@ -149,7 +150,7 @@ class Psf:
 
 def core_sampling(fwhm: float) -> tuple[int, int]:
     """The reach in pixels, and the oversampling, of the table of a PSF's core."""
-    return math.ceil(3.5 * fwhm) + 2, min(math.ceil(math.sqrt(24 / fwhm)), 4)
+    return max(math.ceil(3.5 * fwhm) + 2, LEAST_CORE_REACH), min(math.ceil(math.sqrt(24 / fwhm)), 4)
 
 
 def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:

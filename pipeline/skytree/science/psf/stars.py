@@ -37,9 +37,9 @@ SAME_SHAPE = 0.15  # in ellipticity
 MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
-MAX_SCATTER = 0.03  # of stars about their drift, in log size and in each ellipticity
+MAX_SCATTER = 0.03, 0.055  # of stars about their drift, in log size and in each ellipticity
 WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
-MOSTLY_STARS, MOST_ALIKE = 0.75, 0.6  # shares of the bright, isolated sources
+MOSTLY_STARS = 0.75
 DEFAULT_FWHM = 3.0
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
 SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
@@ -201,7 +201,8 @@ def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) 
         return False
     expected = position_terms(brighter["x"], brighter["y"], shape) @ drift
     scatter = 1.5 * np.median(abs(_shapes(brighter) - expected), axis=0)
-    return bool((scatter > math.hypot(MAX_SCATTER, 1.5 / np.median(_snr(brighter)))).all())
+    allowed = np.hypot(MAX_SCATTER, 1.5 / np.median(_snr(brighter)))
+    return bool(scatter[0] > allowed[0] and np.hypot(*scatter[1:]) / math.sqrt(2) > allowed[1])
 
 
 def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -209,8 +210,7 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
     below = math.inf
     while (log_sigma := _sequence(cores, below)) is not None:
         drift, stars = _follow_drift(cores, log_sigma, shape)
-        # Galaxies differ too much in size for most of them to lie on any sequence.
-        if len(stars) > MOST_ALIKE * len(cores) or not _are_galaxies(stars, drift, shape):
+        if not _are_galaxies(stars, drift, shape):
             return drift, stars
         below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
     return None
