@@ -13,7 +13,7 @@ from typing import Any
 
 from skytree.config import document
 from skytree.config.document import Node
-from skytree.config.schema import SECTIONS, SUM, Config, ImageSettings
+from skytree.config.schema import SECTIONS, SUM, Config, ImageSettings, Psf
 from skytree.config.text import nearest, quoted
 from skytree.config.tile_list import is_tile_list, read_tile_list
 from skytree.config.values import NONE, PATH, Kind, Length
@@ -42,7 +42,7 @@ def load_config(source: Source, overrides: Overrides = ()) -> Config:
     sections = {
         name: section(**_values(section, given[name], f"{name}."))
         for name, section in SECTIONS.items()
-        if name in given
+        if name in given and section is not Psf
     }
     plain = {name: node for name, node in given.items() if name in _kinds(Config)}
     config = Config((), **_values(Config, root.holding(plain), ""), **sections)
@@ -51,7 +51,9 @@ def load_config(source: Source, overrides: Overrides = ()) -> Config:
         raise root.error("no `tiles`: list the images, as in `tiles: [data/*.fits]`")
     tiles = _tiles(given["tiles"], given.get("input", root.holding(None)), config.bands)
     output = replace(config.output, directory=config.output.directory.absolute())
-    return replace(config, tiles=tiles, output=output)
+    psfs = _psfs(given.get("psf", root.holding(None)), config.bands)
+    band_psfs = psfs if len(set(psfs)) > 1 else ()
+    return replace(config, tiles=tiles, output=output, psf=psfs[0], band_psfs=band_psfs)
 
 
 def to_mapping(config: Config) -> dict[str, Any]:
@@ -61,6 +63,8 @@ def to_mapping(config: Config) -> dict[str, Any]:
     for name, section in SECTIONS.items():
         values = getattr(config, name)
         mapping[name] = {key: plain_value(getattr(values, key)) for key in _kinds(section)}
+    if config.band_psfs:
+        mapping["psf"] |= _entry_mapping(config.band_psfs, config.bands)
     return mapping
 
 
@@ -73,9 +77,10 @@ def plain_value(value: Any) -> Any:
     return NONE if value == math.inf else value
 
 
-def _entry_mapping(entry: tuple[ImageSettings, ...], bands: tuple[str, ...]) -> dict[str, Any]:
+def _entry_mapping(entry: Sequence[Any], bands: tuple[str, ...]) -> dict[str, Any]:
+    """Of one section for each band."""
     mapping = {}
-    for name in _kinds(ImageSettings):
+    for name in _kinds(type(entry[0])):
         values = [plain_value(getattr(settings, name)) for settings in entry]
         if any(value != values[0] for value in values):
             mapping[name] = dict(zip(bands, values, strict=True))
@@ -195,10 +200,14 @@ def _check_bands(config: Config, given: dict[str, Node]) -> None:
         raise given["detection"].error(f"`detection.band` is {band}, but `bands` is {bands}")
 
 
+def _psfs(node: Node, bands: tuple[str, ...]) -> tuple[Psf, ...]:
+    return tuple(Psf(**values) for values in _values_by_band(Psf, node, bands, "psf."))
+
+
 def _tiles(
     tiles: Node, defaults: Node, bands: tuple[str, ...]
 ) -> tuple[tuple[ImageSettings, ...], ...]:
-    shared = _values_by_band(defaults, bands, "input.")
+    shared = _values_by_band(ImageSettings, defaults, bands, "input.")
     entries = []
     for item in tiles.value if isinstance(tiles.value, list) else [tiles]:
         if isinstance(item.value, str) and is_tile_list(item.value):
@@ -217,7 +226,7 @@ def _entry(
     if not isinstance(node.value, dict):
         # Where `input.image` gives the pattern, a bare word is a tile's name.
         node = node.holding({"name" if "image" in shared[0] else "image": node})
-    own = _values_by_band(node, bands, "")
+    own = _values_by_band(ImageSettings, node, bands, "")
     entry = tuple(ImageSettings(**(base | over)) for base, over in zip(shared, own, strict=True))
     if any(settings.image is None for settings in entry):
         raise node.error("this tile has no `image`" + (" for every band" if bands else ""))
@@ -231,11 +240,13 @@ def _entry(
     return entry
 
 
-def _values_by_band(node: Node, bands: tuple[str, ...], prefix: str) -> list[dict[str, Any]]:
-    """An entry's values for each band: any key may be a mapping from bands to values."""
-    given = _checked_keys(node, _kinds(ImageSettings), prefix)
+def _values_by_band(
+    section: type, node: Node, bands: tuple[str, ...], prefix: str
+) -> list[dict[str, Any]]:
+    """A section's values for each band: any key may be a mapping from bands to values."""
+    given = _checked_keys(node, _kinds(section), prefix)
     if not bands:
-        return [_values(ImageSettings, node, prefix)]
+        return [_values(section, node, prefix)]
     by_band: dict[str, dict[str, Node]] = {band: {} for band in bands}
     for name, child in given.items():
         spread = child.value if isinstance(child.value, dict) else dict.fromkeys(bands, child)
@@ -243,4 +254,4 @@ def _values_by_band(node: Node, bands: tuple[str, ...], prefix: str) -> list[dic
             if band not in bands:
                 raise value.error(f"{quoted(band)} is not among `bands` ({', '.join(bands)})")
             by_band[band][name] = value
-    return [_values(ImageSettings, node.holding(nodes), prefix) for nodes in by_band.values()]
+    return [_values(section, node.holding(nodes), prefix) for nodes in by_band.values()]

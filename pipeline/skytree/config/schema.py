@@ -146,11 +146,20 @@ class Detection:
 
 @dataclass(frozen=True)
 class Psf:
-    """The point-spread function, for tiles with too few stars to measure it."""
+    """The point-spread function, if it is not to be measured. Any key may map bands to values."""
 
     fwhm: Length | None = key(None, LENGTH, "The stars' width.", unset="measured")
     image: Path | None = key(
-        None, PATH, "A FITS image of the PSF, in the tile's pixels.", unset="measured"
+        None,
+        PATH,
+        "A FITS picture of the PSF, a PSFEx model, an STScI grid or a WebbPSF file.",
+        unset="measured",
+    )
+    oversampling: float | None = key(
+        None,
+        number(0.1, 100),
+        "How many of that picture's pixels span one of the tile's.",
+        unset="from its file, else 1",
     )
 
 
@@ -196,6 +205,7 @@ class Output:
     ldac: bool = key(
         False, BOOLEAN, "Write a FITS_LDAC catalog for each tile, for PSFEx and SCAMP."
     )
+    psf: bool = key(False, BOOLEAN, "Write each tile's PSF, as a grid that photutils reads.")
     light_curves: bool | None = key(
         None,
         or_word(BOOLEAN, "auto", None),
@@ -234,7 +244,10 @@ class Compute:
 
 @dataclass(frozen=True)
 class Config:
-    """A whole survey. Each entry of `tiles` has one `ImageSettings` per band, or just one."""
+    """A whole survey. Each entry of `tiles` has one `ImageSettings` per band, or just one.
+
+    band_psfs: one for each band, if they differ. `psf` is then the first.
+    """
 
     tiles: tuple[tuple[ImageSettings, ...], ...]
     version: int = key(CONFIG_VERSION, integer(1, CONFIG_VERSION), "The config format's version.")
@@ -251,6 +264,10 @@ class Config:
     calibration: SkyCalibration = SkyCalibration()
     output: Output = Output()
     compute: Compute = Compute()
+    band_psfs: tuple[Psf, ...] = ()
+
+    def psf_of(self, band: str | None) -> Psf:
+        return self.band_psfs[self.bands.index(band)] if band and self.band_psfs else self.psf
 
     @property
     def reference_band(self) -> str | None:

@@ -6,14 +6,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from skytree.config import Config
+from skytree.config import Config, Psf
 from skytree.core.errors import SkytreeError
 from skytree.io.archives.table import ARCHIVES
 from skytree.io.discover import find_tiles
 from skytree.io.fits.plane import Plane
 from skytree.io.names import Named
 from skytree.io.plausible import fwhm_in_pixels
-from skytree.io.psf import read_psf
+from skytree.io.psf.files import given_psf
 from skytree.io.source import tile_notes
 from skytree.io.tables.positions import read_positions
 from skytree.io.tables.reference import read_reference
@@ -53,13 +53,14 @@ def _report(tile: Tile | FailedTile, config: Config) -> Iterator[str]:
     for band in (tile, *tile.other_bands):
         for length in config.photometry.apertures:
             band.in_pixels(length)
-        if config.psf.fwhm:
-            fwhm_in_pixels(band, config.psf.fwhm)
+        psf = config.psf_of(band.band)
+        if psf.fwhm:
+            fwhm_in_pixels(band, psf.fwhm)
         yield f"{band.name}, band {band.band}" if band.band else band.name
-        yield from _facts(band)
+        yield from _facts(band, psf)
 
 
-def _facts(tile: Tile) -> Iterator[str]:
+def _facts(tile: Tile, psf: Psf) -> Iterator[str]:
     def fact(key: str, value: object, label: str = "") -> str:
         if value is not None:
             return _line(label or key, f"{value}  (from {tile.origins[key]})")
@@ -89,9 +90,10 @@ def _facts(tile: Tile) -> Iterator[str]:
         yield fact(key, None if value is None else format(value, form))
         if key == "zeropoint" and tile.mag_system:
             yield _line("mag_system", tile.mag_system)
-    if tile.psf_image:
-        height, width = read_psf(tile.psf_image).shape
-        yield _line("psf", f"{tile.psf_image}, {width} x {height}  (from config)")
+    pictures, doubts = given_psf(tile, psf.oversampling)
+    if pictures:
+        yield _line("psf", f"{tile.psf_image}, {pictures}  (from config)")
+    yield from (_line("note", note) for note in doubts)
     with tempfile.TemporaryDirectory() as scratch:
         yield from (_line("note", note) for note in tile_notes(tile, Path(scratch)))
 

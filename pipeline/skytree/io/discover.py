@@ -95,11 +95,12 @@ def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) 
             siblings = {key: finder(path, names) for key, finder in SIBLING_FINDERS.items()}
             if (head := f"{roles.stem(path)}.head") in names:
                 siblings["header"] = [path.with_name(head)]
-            psf = config.psf.image and _path(config.psf.image, match, name, its_band)
+            psf = _psf_path(config.psf_of(its_band).image, match, name, its_band)
             beside = {key: found[0] for key, found in siblings.items() if found}
             requests.append(
                 Request(path, replace(filled, image=path), beside, its_band, psf, config.cube)
             )
+            psf = psf and patterns.split_hdu(psf)[0]
             given = {p for p in (filled.weight, filled.mask, psf) if isinstance(p, Path)}
             companions |= given.union(*siblings.values()) - {path}
         yield _Field(name, tuple(requests), frozenset(companions))
@@ -123,6 +124,17 @@ def _name(path: Path, pattern: Path, band: str | None) -> str:
 
 def _path(pattern: Path, match: patterns.Match, name: str, band: str | None) -> Path:
     return patterns.fill(patterns.substitute(pattern, "band", band), match, name)
+
+
+def _psf_path(
+    pattern: Path | None, match: patterns.Match, name: str, band: str | None
+) -> Path | None:
+    """It keeps any `[HDU]` at its end."""
+    if pattern is None:
+        return None
+    file, hdu = patterns.split_hdu(pattern)
+    path = _path(file, match, name, band)
+    return path if hdu is None else Path(f"{path}[{hdu}]")
 
 
 def _filled(
@@ -191,7 +203,7 @@ def _alignable(first: Tile, other: Tile) -> bool:
 
 def _stamp(psf_image: Path) -> tuple[int, int]:
     try:
-        status = psf_image.stat()
+        status = patterns.split_hdu(psf_image)[0].stat()
     except OSError:
         raise SkytreeError(f"{psf_image}: no such file, for `psf.image`") from None
     return status.st_size, status.st_mtime_ns

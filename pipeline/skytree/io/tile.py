@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING
 from skytree.core.errors import SkytreeError
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from skytree.config import Length
     from skytree.core.pixels import Pixels
+    from skytree.core.psf import PsfPictures
     from skytree.io.archives.masks import MaskRule
     from skytree.io.archives.pixel_area import PixelArea
     from skytree.io.fits.plane import Plane
@@ -47,6 +46,7 @@ class Tile:
     other_bands: the tile in each of the survey's other bands, under the same name.
     spectral: the third axis, for a cube.
     last_in_file: no later tile comes from this image's file.
+    psf_image: the file of a given PSF, which may end in `[HDU]`.
     pixels, psf_pixels: of an image and a PSF that were given as arrays, and have no file.
     """
 
@@ -78,7 +78,7 @@ class Tile:
     spectral: SpectralAxis | None = None
     last_in_file: bool = True
     pixels: Pixels | None = None
-    psf_pixels: np.ndarray | None = None
+    psf_pixels: PsfPictures | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -100,7 +100,7 @@ class Job:
         """Changes with anything that could change the tile's results, and with nothing else."""
         config, output = self.config, self.config.output
         science = replace(config, calibration=SkyCalibration(), output=Output(), compute=Compute())
-        products = sorted(output.check_images), output.regions, output.ldac
+        products = sorted(output.check_images), output.regions, output.ldac, output.psf
         side_files = map(_stamp, (self.tile.psf_image, config.photometry.positions))
         chunks = [self.cores_of(band)[0] for band in self.tile.bands]
         parts = code_version(), self.tile.fingerprint, self.id_base, chunks, *side_files

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from maxtree_gpu.backend import to_host
 from skytree.config import Config
 from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
@@ -21,14 +20,13 @@ from skytree.io.describe import NO_CARDS, ImageFile, Request
 from skytree.io.fits.header import Header
 from skytree.io.memory.containers import Contents, cards_of, unpack, unpack_noise
 from skytree.io.memory.planes import ArrayReader, module_of
-from skytree.io.psf import MAX_PSF_SIDE, MIN_PSF_SIDE, normalised_psf
+from skytree.io.memory.psf import pictures_of
 from skytree.io.source import MOSTLY_MASKED, TileSource
 from skytree.io.tile import Tile
 from skytree.io.wcs.cards import LOOKUP, SIP, WCS_KEYWORD
 
 NAME = "image"
 FRAME_CARDS = re.compile(r"RADE(C)?SYS|EQUINOX|EPOCH|AMD[XY]\d+")
-MODEL_REACH = 25  # pixels from its centre, to which a model of the PSF is drawn
 
 
 def tile_of(
@@ -52,7 +50,8 @@ def tile_of(
         flags = ArrayReader(unpack(mask, "mask"), shape, xp)
         tile = _with_mask(tile, flags, settings.mask_bits, settings.saturated_bits)
     pixels = TileSource(tile, Path(), reader, weights, flags).read(Window.whole(shape))
-    return replace(tile, pixels=pixels, psf_pixels=None if psf is None else _psf(psf, shape))
+    pictures = None if psf is None else pictures_of(psf, config.psf.oversampling, tile.shape)
+    return replace(tile, pixels=pixels, psf_pixels=pictures)
 
 
 def _checked_shape(image: Contents) -> tuple[int, ...]:
@@ -119,18 +118,3 @@ def _with_lookup_tables(tile: Tile, wcs: Any) -> Tile:
     hdus.writeto(file)
     cards = "".join(cards_of(hdus[0].header).raw(LOOKUP))
     return replace(tile, wcs=replace(tile.wcs, lookup_cards=cards, lookup_tables=file.getvalue()))
-
-
-def _psf(psf: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """From its image, or from a photutils model as that is at the middle of the tile."""
-    if {"x_0", "y_0"} <= {*getattr(psf, "param_names", ())}:
-        model, steps = psf.copy(), np.arange(-MODEL_REACH, MODEL_REACH + 1)
-        model.y_0, model.x_0 = y, x = [side // 2 for side in shape]
-        psf = model(*np.meshgrid(x + steps, y + steps))
-    pixels = to_host(unpack(psf, "psf").array)
-    if pixels.ndim != 2 or not all(MIN_PSF_SIDE <= side <= MAX_PSF_SIDE for side in pixels.shape):
-        raise SkytreeError(
-            f"psf: must be a width, or an image of {MIN_PSF_SIDE} to {MAX_PSF_SIDE} pixels a "
-            f"side, not of shape {pixels.shape}"
-        )
-    return normalised_psf(pixels, "psf")

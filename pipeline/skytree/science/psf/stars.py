@@ -9,10 +9,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 import maxtree_gpu
-from maxtree_gpu.backend import resolve
-from skytree.core.errors import SkytreeError
 from skytree.core.exposure import SATURATED, Exposure, nearest
-from skytree.core.pixels import Window
 from skytree.science.detect.significance import Pyramid, Scale
 from skytree.science.psf.empirical import add_lookups
 from skytree.science.psf.profile import (
@@ -24,7 +21,7 @@ from skytree.science.psf.profile import (
     position_terms,
     psf_of_width,
 )
-from skytree.science.psf.stamps import core_radius, fit_cores, new_cores, sum_sectors
+from skytree.science.psf.stamps import fit_cores, new_cores, sum_sectors
 
 SEARCH_FWHM = 2.5  # pixels: a filter narrow enough to leave any PSF its shape
 MIN_PEAK = 12.0  # sigmas; fainter sizes are too noisy to show a sequence
@@ -234,24 +231,3 @@ def measure_psf(exposures: Sequence[Exposure], shape: tuple[int, int]) -> Psf:
     shares, variances = fit_profile(*_stack(exposures, stars), sky_ring=sky_ring)
     psf = Psf(shares, variances, drift, shape, len(stars), True, share > MOSTLY_STARS)
     return add_lookups(psf, exposures, stars, saturated)
-
-
-def psf_of_image(image: np.ndarray, shape: tuple[int, int]) -> Psf:
-    """The PSF that fits the user's picture of it, at the tile's own sampling."""
-    margin = max(image.shape)
-    padded = np.pad(image / image.max(), margin).astype(np.float32)
-    y, x = np.unravel_index([padded.argmax()], padded.shape)
-    fwhm = math.sqrt(4 / math.pi * (padded >= 0.5).sum()) + 0.5
-    planes = padded, np.ones_like(padded), np.zeros(padded.shape, np.uint8)
-    picture = Exposure(Window.whole(padded.shape), resolve("cpu"), *planes, 0.0)
-    (core,) = cores = fit_cores(picture, new_cores(x, y, fwhm, 0))
-    if not core["height"]:
-        raise SkytreeError("psf.image: it does not show one peak at least a pixel wide")
-    radius = core_radius(core, *(np.indices(image.shape)[::-1] + margin)).ravel()
-    order = np.argsort(radius)[: np.sum(radius < PROFILE_REACH)]
-    radius, value = radius[order], image.ravel()[order] / image.max()
-    error = (0.02 * moffat(radius) + 1e-5) * np.sqrt(1 + radius)
-    shares, variances = fit_profile(radius, value / core["height"], error, sky_ring=None)
-    drift = np.zeros((6, 3))
-    drift[0] = _shapes(cores)
-    return Psf(shares, variances, drift, shape, 0, trusted=True)

@@ -12,7 +12,7 @@ import numpy as np
 from skytree import science
 from skytree.core.pixels import Pixels, PixelSource
 from skytree.io.plausible import check_gain, fwhm_in_pixels
-from skytree.io.psf import read_psf
+from skytree.io.psf.files import given_psf
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
 from skytree.science.image.stack import Layer, Recipe, Stack
@@ -59,13 +59,14 @@ def calibrate_detection(
     """
     if not job.is_summed:
         return layers[0] if layers else calibrate_band(job, job.tile, source, uploaded or source)
-    recipe, psf = _recipe(job.tile, layers), job.config.psf
+    recipe = _recipe(job.tile, layers)
+    psfs = [job.config.psf_of(band.band) for band in job.tile.bands]
     calibration = science.calibrate(
         uploaded or source,
         method=job.config.method,
         gain=recipe.gain,
         false_per_megapixel=job.config.detection.false_per_megapixel,
-        fwhm=recipe.fwhm if psf.fwhm or psf.image else None,
+        fwhm=recipe.fwhm if all(psf.fwhm or psf.image for psf in psfs) else None,
         device=job.device,
     )
     return replace(calibration, widest_fwhm=layers[0].widest_fwhm)
@@ -84,18 +85,19 @@ def calibrate_band(
     job: Job, band: Tile, file: PixelSource, source: PixelSource
 ) -> science.Calibration:
     """`source` is the pixels of `file`, on the device if they have been sent there."""
-    fwhm, doubts = job.config.psf.fwhm, check_gain(band, file)
+    psf, doubts = job.config.psf_of(band.band), check_gain(band, file)
+    pictures, psf_doubts = given_psf(band, psf.oversampling)
     calibration = science.calibrate(
         source,
         method=job.config.method,
         gain=band.gain,
         saturation=band.saturation,
         false_per_megapixel=job.config.detection.false_per_megapixel,
-        fwhm=fwhm_in_pixels(band, fwhm) if fwhm else None,
-        psf_image=read_psf(band.psf_image) if band.psf_image else band.psf_pixels,
+        fwhm=fwhm_in_pixels(band, psf.fwhm) if psf.fwhm else None,
+        psf_image=pictures,
         device=job.device,
     )
-    return replace(calibration, notes=(*doubts, *calibration.notes))
+    return replace(calibration, notes=(*doubts, *psf_doubts, *calibration.notes))
 
 
 def _recipe(first: Tile, calibrations: Sequence[science.Calibration]) -> Recipe:
