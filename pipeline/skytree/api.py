@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from skytree.config import Config, load_config
 from skytree.core.errors import SkytreeError
+from skytree.core.starless import NO_STARS_NOTE, starless_tiles
 from skytree.survey import folder
 from skytree.survey.cluster.launcher import Launcher
 from skytree.survey.cluster.progress import Progress
@@ -235,6 +236,7 @@ class Run:
         notes = [
             f"Note ({tiles[0] if len(tiles) == 1 else f'{len(tiles)} tiles'}): {note}"
             for note, tiles in record["notes"].items()
+            if NO_STARS_NOTE not in note
         ]
         failures = [f"Failed ({name}): {cause}" for name, cause in self.failed.items()]
         reused = f" ({record['reused']:,} kept from before)" if record["reused"] else ""
@@ -251,6 +253,7 @@ class Run:
                 f"Catalog: {self.directory / folder.CATALOG_FITS} (and .csv)",
                 *self._object_lines(),
                 *([f"Report: {report}"] if record["config"]["output"]["report"] else []),
+                *_warning_of(starless_tiles(record["notes"])),
             ]
         )
 
@@ -310,6 +313,15 @@ def _load_report() -> ReportWriter:
     from skytree.view.report import write_report
 
     return write_report
+
+
+def _warning_of(starless: list[str]) -> list[str]:
+    """It comes last, where no other line can hide it."""
+    if not starless:
+        return []
+    more = len(starless) - MOST_LINES_OF_A_KIND
+    names = ", ".join(starless[:MOST_LINES_OF_A_KIND]) + f" and {more:,} more" * (more > 0)
+    return [f"WARNING ({names}): {NO_STARS_NOTE}"]
 
 
 def _first_few(lines: list[str]) -> list[str]:

@@ -83,8 +83,9 @@ def extract(
         weight: Or else an inverse variance of any scale. Where it is 0, `data` is blank.
         mask: True, or not 0, on the pixels to ignore, besides any that `data` masks.
         wcs: An astropy WCS or a FITS header, for `ra` and `dec`.
-        psf: For an image with too few stars to measure it: the FWHM, in pixels or as an angle; its
-            image in the same pixels; a file of that; or a photutils PSF model.
+        psf: If it is not to be measured on the stars: the FWHM, in pixels or as an angle; its
+            picture, which `psf.oversampling` in `settings` describes; any file that `psf.image`
+            takes; or a photutils PSF model, which may vary over the image.
         gain: Electrons per unit of `data`.
         zeropoint: The AB magnitude of one unit of `data`.
         method: `"model"` fits every source; `"tree"` fits nothing, and is faster.

@@ -146,7 +146,7 @@ class Detection:
 
 @dataclass(frozen=True)
 class Psf:
-    """The point-spread function, if it is not to be measured. Any key may map bands to values."""
+    """The point-spread function, or the stars to measure it on. Any key may map bands to values."""
 
     fwhm: Length | None = key(None, LENGTH, "The stars' width.", unset="measured")
     image: Path | None = key(
@@ -160,6 +160,12 @@ class Psf:
         number(0.1, 100),
         "How many of that picture's pixels span one of the tile's.",
         unset="from its file, else 1",
+    )
+    stars: Path | None = key(
+        None,
+        PATH,
+        "A table of `ra` and `dec`, or `x` and `y`: the only stars to measure it on.",
+        unset="they are found",
     )
 
 

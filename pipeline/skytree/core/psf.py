@@ -6,12 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# The note on a tile whose PSF is a guess. The terminal and the report single it out.
-NO_STARS_NOTE = (
-    "too few stars to measure the PSF, so classes are unknown, and the seeing, PSF fluxes and "
-    "colours are guesses; set psf.fwhm or psf.image"
-)
-
 
 @dataclass(frozen=True, eq=False)
 class PsfPictures:

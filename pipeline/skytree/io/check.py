@@ -14,6 +14,7 @@ from skytree.io.fits.plane import Plane
 from skytree.io.names import Named
 from skytree.io.plausible import fwhm_in_pixels
 from skytree.io.psf.files import given_psf
+from skytree.io.psf.stars import given_stars
 from skytree.io.source import tile_notes
 from skytree.io.tables.positions import read_positions
 from skytree.io.tables.reference import read_reference
@@ -93,6 +94,8 @@ def _facts(tile: Tile, psf: Psf) -> Iterator[str]:
     pictures, doubts = given_psf(tile, psf.oversampling)
     if pictures:
         yield _line("psf", f"{tile.psf_image}, {pictures}  (from config)")
+    if (stars := given_stars(tile)) is not None:
+        yield _line("psf_stars", f"{len(stars):,} on this tile  (from {tile.psf_stars})")
     yield from (_line("note", note) for note in doubts)
     with tempfile.TemporaryDirectory() as scratch:
         yield from (_line("note", note) for note in tile_notes(tile, Path(scratch)))

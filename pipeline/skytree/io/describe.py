@@ -47,6 +47,7 @@ class Request:
     band: str | None = None
     psf_image: Path | None = None
     cube: bool = False
+    psf_stars: Path | None = None
 
 
 class ImageFile:
@@ -104,6 +105,7 @@ class ImageFile:
             time_scale=header.text("TIMESYS").upper() or "UTC",
             filter=next(filter(None, map(header.text, FILTER_CARDS)), ""),
             psf_image=self.request.psf_image,
+            psf_stars=self.request.psf_stars,
             origins=origins,
             archives=tuple(archive.name for archive in archives if archive is not USUAL),
             notes=tuple(notes),

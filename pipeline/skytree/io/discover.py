@@ -95,10 +95,15 @@ def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) 
             siblings = {key: finder(path, names) for key, finder in SIBLING_FINDERS.items()}
             if (head := f"{roles.stem(path)}.head") in names:
                 siblings["header"] = [path.with_name(head)]
-            psf = _psf_path(config.psf_of(its_band).image, match, name, its_band)
+            its_psf = config.psf_of(its_band)
+            psf, stars = (
+                _psf_path(p, match, name, its_band) for p in (its_psf.image, its_psf.stars)
+            )
             beside = {key: found[0] for key, found in siblings.items() if found}
             requests.append(
-                Request(path, replace(filled, image=path), beside, its_band, psf, config.cube)
+                Request(
+                    path, replace(filled, image=path), beside, its_band, psf, config.cube, stars
+                )
             )
             psf = psf and patterns.split_hdu(psf)[0]
             given = {p for p in (filled.weight, filled.mask, psf) if isinstance(p, Path)}
@@ -189,7 +194,8 @@ def _joined(name: str, bands: list[Tile]) -> Tile:
         (replace(band, last_in_file=True), band.wcs and (band.wcs.cards, band.wcs.lookup_cards))
         for band in bands
     ]
-    stamps = [_stamp(band.psf_image) for band in bands if band.psf_image]
+    stamps = [_stamp(band.psf_image, "psf.image") for band in bands if band.psf_image]
+    stamps += [_stamp(band.psf_stars, "psf.stars") for band in bands if band.psf_stars]
     fingerprint = hashlib.sha256(ascii((facts, stamps)).encode()).hexdigest()
     others = [replace(band, fingerprint=fingerprint) for band in others]
     return replace(first, name=name, fingerprint=fingerprint, other_bands=tuple(others))
@@ -201,9 +207,9 @@ def _alignable(first: Tile, other: Tile) -> bool:
     return first.wcs is not None and other.wcs is not None
 
 
-def _stamp(psf_image: Path) -> tuple[int, int]:
+def _stamp(path: Path, key: str) -> tuple[int, int]:
     try:
-        status = patterns.split_hdu(psf_image)[0].stat()
+        status = patterns.split_hdu(path)[0].stat()
     except OSError:
-        raise SkytreeError(f"{psf_image}: no such file, for `psf.image`") from None
+        raise SkytreeError(f"{path}: no such file, for `{key}`") from None
     return status.st_size, status.st_mtime_ns

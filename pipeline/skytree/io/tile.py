@@ -47,6 +47,7 @@ class Tile:
     spectral: the third axis, for a cube.
     last_in_file: no later tile comes from this image's file.
     psf_image: the file of a given PSF, which may end in `[HDU]`.
+    psf_stars: a table of the stars to measure the PSF on.
     pixels, psf_pixels: of an image and a PSF that were given as arrays, and have no file.
     """
 
@@ -69,6 +70,7 @@ class Tile:
     time_scale: str = "UTC"
     filter: str = ""
     psf_image: Path | None = None
+    psf_stars: Path | None = None
     origins: Mapping[str, str] = field(default_factory=dict, hash=False)
     archives: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -27,7 +27,7 @@ from skytree.science.image.background import (
 from skytree.science.image.cells import summarise
 from skytree.science.image.exposure import Detector, expose
 from skytree.science.image.mesh import Mesh
-from skytree.science.psf.choice import choose_psf
+from skytree.science.psf.choice import choose_psf, windows_with
 from skytree.science.psf.profile import Psf, psf_of_width
 from skytree.science.psf.stars import DEFAULT_FWHM
 
@@ -221,8 +221,10 @@ def measure_tile(
         notes.append(f"input.noise is {given.noise:.4g}, but the pixels show about {unit:.4g}")
     detector = replace(detector, unit=given.noise or unit)
 
-    starry = _exposures(source, detector, STAR_WINDOW, STAR_WINDOWS, backend)
-    psf = choose_psf(starry, source.shape, fwhm, psf_image, notes)
+    windows = sample_windows(background, source.shape, STAR_WINDOW, STAR_WINDOWS)
+    windows = windows_with(given.stars, windows, source.shape)
+    starry = [expose(source.read(window), window, detector, backend) for window in windows]
+    psf = choose_psf(starry, source.shape, fwhm, psf_image, notes, given.stars)
     del starry
     if given.crowded is not None:
         psf = replace(psf, mostly_stars=given.crowded)

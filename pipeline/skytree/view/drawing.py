@@ -123,10 +123,14 @@ def draw_outlines(ax: Axes, rows: Rows) -> list[Line2D]:
     ]
 
 
+def is_clean_star(rows: Rows) -> np.ndarray:
+    clean = (rows["flags"] & ~int(Flag.DUPLICATE) == 0) & (rows["blendedness"] < PSF_BLENDEDNESS)
+    return clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
+
+
 def draw_psf_stars(ax: Axes, rows: Rows, window: Window) -> int:
     """The clean, bright stars, with their size as colour and shape as a whisker; and how many."""
-    clean = (rows["flags"] & ~int(Flag.DUPLICATE) == 0) & (rows["blendedness"] < PSF_BLENDEDNESS)
-    stars = clean & (rows["class"] == "star") & (rows["snr"] > PSF_SNR)
+    stars = is_clean_star(rows)
     x, y, r50, a, b, theta = (rows[name][stars] for name in ["x", "y", "r50", "a", "b", "theta"])
     ax.figure.colorbar(ax.scatter(x, y, c=r50, s=45), ax=ax, label="r50 (pixels)", shrink=0.8)
     if stars.any():

@@ -38,7 +38,9 @@ def tile_of(
     wcs = image.wcs if wcs is None else wcs
     header = image.header if wcs is None else _with_wcs(image.header, wcs)
     reader = ArrayReader(replace(image, header=header), shape, xp)
-    request = Request(reader.file.path, settings, {}, psf_image=config.psf.image)
+    request = Request(
+        reader.file.path, settings, {}, psf_image=config.psf.image, psf_stars=config.psf.stars
+    )
     tile = ImageFile(request, lambda _: reader.file).tile(reader.file.hdus[0])
     tile = replace(_with_lookup_tables(tile, wcs), name=settings.name or NAME)
 

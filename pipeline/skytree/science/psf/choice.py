@@ -9,13 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from skytree.core.exposure import Exposure
-from skytree.core.psf import NO_STARS_NOTE, PsfPictures
+from skytree.core.pixels import Window
+from skytree.core.psf import PsfPictures
+from skytree.core.starless import NO_STARS_NOTE
 from skytree.science.psf.given import psf_of_pictures
 from skytree.science.psf.profile import Psf, psf_of_width
 from skytree.science.psf.stars import measure_psf
 
-# Either costs about a tenth of a star's PSF flux, or leaves a tenth of its peak behind.
 WIDTHS_DIFFER, SHAPES_DIFFER = 0.12, 0.15  # in the log of the width; as `_misfit` gives it
+ENOUGH_STARS = 30
+SURE_FWHM = 2.0  # pixels; a narrower star's width depends on where in its pixel it falls
 
 
 def choose_psf(
@@ -24,9 +27,13 @@ def choose_psf(
     fwhm: float | None,
     pictures: PsfPictures | None,
     notes: list[str],
+    places: np.ndarray | None = None,
 ) -> Psf:
-    """For the tile that these exposures sample. Doubts are added to `notes`."""
-    seen = measure_psf(exposures, shape)
+    """For the tile that these exposures sample. Doubts are added to `notes`.
+
+    places: (n, 2), of the stars that the user has chosen.
+    """
+    seen = _measure(exposures, shape, places, notes)
     if pictures is not None:
         key, given = "psf.image", psf_of_pictures(pictures, shape)
     elif fwhm is not None:
@@ -40,12 +47,42 @@ def choose_psf(
     return replace(given, mostly_stars=seen.mostly_stars)
 
 
+def windows_with(
+    places: np.ndarray | None, usual: list[Window], shape: tuple[int, int]
+) -> list[Window]:
+    """Where to look for stars: the usual windows, or as many that hold more of the user's."""
+    if places is None or sum(window.holds(*places.T).sum() for window in usual) == len(places):
+        return usual
+    side = max(max(window.shape) for window in usual)
+    others = list(Window.whole(shape).split(side, side))
+    counts = [window.holds(*places.T).sum() for window in others]
+    best = np.sort(np.argsort(counts, stable=True)[-len(usual) :])
+    return [others[k] for k in best if counts[k]]
+
+
+def _measure(
+    exposures: Sequence[Exposure],
+    shape: tuple[int, int],
+    places: np.ndarray | None,
+    notes: list[str],
+) -> Psf:
+    if places is None:
+        return measure_psf(exposures, shape)
+    psf = measure_psf(exposures, shape, places)
+    if not psf.trusted:
+        notes.append("no star of psf.stars on this tile is usable, so others were looked for")
+        return measure_psf(exposures, shape)
+    if psf.stars < min(len(places) / 2, ENOUGH_STARS):
+        notes.append("most of psf.stars were not used: they are faint, blended or unlike the rest")
+    return psf
+
+
 def _difference(given: Psf, seen: Psf) -> str | None:
-    if abs(math.log(given.fwhm / seen.fwhm)) > WIDTHS_DIFFER:
-        return f"is {given.fwhm / seen.fwhm:.2f} times as wide as the stars are"
-    if (misfit := _misfit(given, seen)) > SHAPES_DIFFER:
-        return f"differs in shape from the stars by {misfit:.0%}"
-    return None
+    misfit, ratio = _misfit(given, seen), given.fwhm / seen.fwhm
+    differs = misfit > SHAPES_DIFFER
+    if abs(math.log(ratio)) > WIDTHS_DIFFER and (differs or seen.fwhm > SURE_FWHM):
+        return f"is {ratio:.2f} times as wide as the stars are"
+    return f"differs in shape from the stars by {misfit:.0%}" if differs else None
 
 
 def _misfit(given: Psf, seen: Psf) -> float:

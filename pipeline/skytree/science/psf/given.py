@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +28,8 @@ from skytree.science.psf.profile import (
 from skytree.science.psf.stamps import RING_EDGES, core_radius, fit_cores, new_cores
 
 MOST_NODES = 7  # along each side of the tile
-NODE_TOLERANCE = 0.1  # of the distance between nodes
+NODE_TOLERANCE = 0.05  # of the distance between nodes
+WING_SAMPLES = 1 << 19  # up to which the table of the wings is oversampled
 MOST_IN_A_PIXEL = 0.9  # of the flux
 MOST_FWHM = 50.0  # pixels
 SAMPLES_PER_FWHM = 8  # at which a core is fitted
@@ -53,36 +55,51 @@ class _Star:
         """On a square of these offsets in pixels; zero outside the picture."""
         return self._spline(offsets, offsets) * self.covers(offsets)
 
-    def excess(self, psf: Psf, reach: int, oversampling: int) -> np.ndarray:
-        """Over the Gaussians, at a table's samples. They alone go on where the picture ends."""
-        offsets = sample_offsets(reach, oversampling)
-        gaussians = psf.gaussians(*self.place, offsets, offsets[:, None])
-        return self.light(offsets) - gaussians * self.covers(offsets)
-
 
 def psf_of_pictures(pictures: PsfPictures, shape: tuple[int, int]) -> Psf:
     """Gaussians that fit the pictures over a tile of this shape, and tables of the rest."""
     nodes = _node_count(pictures.y, shape[0]), _node_count(pictures.x, shape[1])
-    x, y = (axis.ravel() for axis in node_places(*nodes, shape))
-    stars = [_Star(pictures, *place) for place in zip(x, y, strict=True)]
+    x, y = node_places(*nodes, shape)
+    stars = [[_Star(pictures, across, up) for across in x[0]] for up in y[:, 0]]
     middle = _Star(pictures, shape[1] / 2, shape[0] / 2)
     fwhm = _rough_fwhm(middle.picture, pictures.oversampling)
-    cores = np.concatenate([_core(star, fwhm) for star in stars])
+    cores = np.concatenate([_core(star, fwhm) for row in stars for star in row])
     shares, variances = fit_profile(*_profile(middle, _core(middle, fwhm)[0]), sky_ring=None)
     psf = Psf(shares, variances, _drift(cores, x, y, shape), shape, 0, trusted=True)
 
     reach, oversampling = core_sampling(psf.fwhm)
+    psf = with_shares_of(psf, middle.light(sample_offsets(reach, oversampling)), oversampling)
+    core = _table(psf, stars, reach, oversampling, lambda radius: taper(radius, reach))
+    return replace(psf, core=core, wings=_wings(psf, stars, core))
+
+
+def _wings(psf: Psf, stars: Sequence[Sequence[_Star]], core: Lookup) -> Lookup:
+    """From where the core's table fades to the pictures' corners, as finely as is cheap."""
+    corner = math.hypot(*(abs(axis).max() for axis in stars[0][0].axes))
+    reach = min(math.ceil(corner) + 1, MOST_WING_REACH)
+    pixels = len(stars) * len(stars[0]) * (2 * reach) ** 2
+    oversampling = min(math.isqrt(WING_SAMPLES // pixels), core.oversampling) or 1
+    end = reach if corner > reach else math.inf
+    return _table(
+        psf, stars, reach, oversampling, lambda r: (1 - taper(r, core.reach)) * taper(r, end)
+    )
+
+
+def _table(
+    psf: Psf,
+    stars: Sequence[Sequence[_Star]],
+    reach: int,
+    oversampling: int,
+    share: Callable[[np.ndarray], np.ndarray],
+) -> Lookup:
+    """Of what the Gaussians lack, this share by radius. They alone go on where a picture ends."""
     offsets = sample_offsets(reach, oversampling)
-    psf = with_shares_of(psf, middle.light(offsets), oversampling)
-    core = np.array([star.excess(psf, reach, oversampling) for star in stars])
-    core *= taper(sample_radii(reach, oversampling), reach)
-    corner = math.hypot(*(abs(axis).max() for axis in middle.axes))
-    wing_reach = min(math.ceil(corner) + 1, MOST_WING_REACH)
-    radius = sample_radii(wing_reach, 1)
-    wings = np.array([star.excess(psf, wing_reach, 1) for star in stars])
-    wings *= (1 - taper(radius, reach)) * (taper(radius, wing_reach) if corner > wing_reach else 1)
-    core, wings = (t.reshape(*nodes, *t.shape[1:]).astype(np.float32) for t in (core, wings))
-    return replace(psf, core=Lookup(core, oversampling), wings=Lookup(wings))
+    excess = [
+        [s.light(offsets) - psf.gaussians(*s.place, offsets, offsets[:, None]) for s in row]
+        for row in stars
+    ]
+    window = share(sample_radii(reach, oversampling)) * stars[0][0].covers(offsets)
+    return Lookup((np.array(excess) * window).astype(np.float32), oversampling)
 
 
 def pictures_of(psf: Psf) -> PsfPictures:
@@ -105,7 +122,7 @@ def _node_count(given: tuple[float, ...], side: int) -> int:
     shares = np.clip(np.divide(given, side), 0, 1)
     for count in range(2, MOST_NODES):
         steps = shares * (count - 1)
-        if abs(steps - steps.round()).max() < NODE_TOLERANCE / 2:
+        if abs(steps - steps.round()).max() < NODE_TOLERANCE:
             return count
     return MOST_NODES
 
@@ -153,9 +170,9 @@ def _profile(star: _Star, core: np.void) -> tuple[np.ndarray, np.ndarray, np.nda
 
 def _drift(cores: np.ndarray, x: np.ndarray, y: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """With only the terms that so many nodes fix."""
-    columns, rows = len(np.unique(x)), len(np.unique(y))
+    rows, columns = x.shape
     used = np.array([True, columns > 1, rows > 1, columns > 2, min(columns, rows) > 1, rows > 2])
     shapes = np.column_stack([cores[name] for name in ("log_sigma", "e1", "e2")])
     drift = np.zeros((6, 3))
-    drift[used] = np.linalg.lstsq(position_terms(x, y, shape)[:, used], shapes)[0]
+    drift[used] = np.linalg.lstsq(position_terms(x.ravel(), y.ravel(), shape)[:, used], shapes)[0]
     return drift

@@ -136,15 +136,15 @@ class Psf:
         """All that `from_arrays` needs."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays |= {"core": self.core.values, "wings": self.wings.values}
-        arrays["oversampling"] = self.core.oversampling
+        arrays["oversampling"] = self.core.oversampling, self.wings.oversampling
         return {name: np.asarray(values) for name, values in arrays.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Psf:
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
         values["tile_shape"] = tuple(arrays["tile_shape"].tolist())
-        values["core"] = Lookup(arrays["core"], values.pop("oversampling"))
-        values["wings"] = Lookup(arrays["wings"])
+        for name, factor in zip(("core", "wings"), values.pop("oversampling"), strict=True):
+            values[name] = Lookup(arrays[name], int(factor))
         return cls(**values)
 
 

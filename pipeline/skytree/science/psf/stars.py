@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import bdtrc
 
 import maxtree_gpu
@@ -213,16 +214,32 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
     return None
 
 
+def _stars_at(
+    cores: np.ndarray, places: np.ndarray, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The drift and the stars, among the cores that lie within their own width of a place."""
+    distance = KDTree(places).query(np.column_stack([cores["x"], cores["y"]]))[0]
+    chosen = cores[distance < FWHM_PER_SIGMA * np.exp(cores["log_sigma"])]
+    if not len(chosen):
+        return None
+    return _follow_drift(chosen, np.quantile(chosen["log_sigma"], 0.5, method="lower"), shape)
+
+
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
     smallest = np.quantile(cores["log_sigma"], 0.05) if len(cores) else None
     fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
     return psf_of_width(max(fwhm, MIN_FWHM), shape, trusted=False)
 
 
-def measure_psf(exposures: Sequence[Exposure], shape: tuple[int, int]) -> Psf:
-    """The PSF of the tile that these exposures sample; without stars, an untrusted guess."""
+def measure_psf(
+    exposures: Sequence[Exposure], shape: tuple[int, int], places: np.ndarray | None = None
+) -> Psf:
+    """The PSF of the tile that these exposures sample; without stars, an untrusted guess.
+
+    places: (n, 2), of the only sources that may be its stars.
+    """
     cores, saturated = _candidates(exposures)
-    found = _stars_among(cores, shape)
+    found = _stars_among(cores, shape) if places is None else _stars_at(cores, places, shape)
     if found is None:
         return _guess(cores, shape)
     drift, stars = found

@@ -10,9 +10,11 @@ from functools import partial
 import numpy as np
 
 from skytree import science
+from skytree.core.given import Given
 from skytree.core.pixels import Pixels, PixelSource
 from skytree.io.plausible import check_gain, fwhm_in_pixels
 from skytree.io.psf.files import given_psf
+from skytree.io.psf.stars import given_stars
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
 from skytree.science.image.stack import Layer, Recipe, Stack
@@ -95,6 +97,7 @@ def calibrate_band(
         false_per_megapixel=job.config.detection.false_per_megapixel,
         fwhm=fwhm_in_pixels(band, psf.fwhm) if psf.fwhm else None,
         psf_image=pictures,
+        given=Given(stars=given_stars(band)),
         device=job.device,
     )
     return replace(calibration, notes=(*doubts, *psf_doubts, *calibration.notes))

@@ -17,11 +17,13 @@ import numpy as np
 
 from skytree import science
 from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.io.psf.grids import write_grid
 from skytree.io.source import tile_notes
 from skytree.io.tables.rows import write_rows
 from skytree.io.write.ldac import write_ldac
 from skytree.io.write.owned import replacing
 from skytree.io.write.regions import write_regions
+from skytree.science.psf.given import pictures_of
 from skytree.survey.folder import FORCED_ROWS, TILE_REGIONS, TILE_ROWS
 from skytree.survey.job import Effort, Finished, Job
 from skytree.survey.products.overlaps import cap_around
@@ -156,6 +158,8 @@ def _finish(
         chunks.write_check_images(job, pieces, sources["key"], drafts)
         if job.config.output.regions:
             write_regions(drafts / TILE_REGIONS, catalog)
+        if job.config.output.psf:
+            _write_psfs(job, calibration, layers, drafts)
         if job.config.output.ldac:
             # PSFEx and SCAMP name their results after the catalog, so it is named after the tile.
             with images.open_detection(job, layers) as source:
@@ -165,6 +169,16 @@ def _finish(
     finished = Finished(job.tile.name, job.fingerprint, summary, cap, files, effort)
     store_tile(job, finished, drafts)
     return finished
+
+
+def _write_psfs(
+    job: Job, calibration: science.Calibration, layers: Sequence[science.Calibration], folder: Path
+) -> None:
+    """That of the image on which sources were found, and each band's in its own pixels."""
+    write_grid(folder / "psf.fits", pictures_of(calibration.psf))
+    for band, layer in zip(job.tile.bands, layers, strict=False):
+        if band.band:
+            write_grid(folder / f"psf_{band.band}.fits", pictures_of(layer.psf))
 
 
 def _put(job: Job, name: str, value: object) -> None:

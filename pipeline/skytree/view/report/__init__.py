@@ -18,10 +18,11 @@ from matplotlib import style
 
 from skytree.catalog.columns import Rows
 from skytree.catalog.tiles import TILE_COLUMNS
+from skytree.core.starless import NO_STARS_NOTE, starless_tiles
 from skytree.io.tables.catalog_sample import sample_rows
 from skytree.io.tile import Tile
 from skytree.view import charts
-from skytree.view.report import figures
+from skytree.view.report import figures, psf
 from skytree.view.report import tiles as close_up
 from skytree.view.report.outliers import Outlier, depth_column, find_outliers, width_column
 from skytree.view.stored import is_summed
@@ -61,7 +62,7 @@ def write_report(
             "Sources and residuals": close_up.pictures(
                 examples, path.parent, residuals=not is_summed(record)
             ),
-            "The PSF": close_up.psfs(examples),
+            "The PSF": psf.sections(examples, path.parent, residuals=not is_summed(record)),
             "The catalog": _charts(_catalog_charts(rows, step, tiles, outliers), step),
             "Colours": _charts(_colour_charts(rows, bands), step),
             "The most variable objects": _variables(record),
@@ -75,11 +76,18 @@ def write_report(
         f"<title>skytree: {_text(Path(directory).name)}</title>",
         f"<style>{resources.files(__package__).joinpath('report.css').read_text()}</style>",
         f'<h1>skytree report</h1><div class="quiet">{_text(directory)}</div>',
+        _alarm(starless_tiles(record["notes"])),
         *(f"<h2>{title}</h2>\n{body}" for title, body in sections.items() if body),
         "</html>\n",
     ]
     # A file's name may hold bytes that are no text in any encoding.
     path.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
+
+
+def _alarm(starless: Sequence[str]) -> str:
+    if not starless:
+        return ""
+    return f'<p class="alarm"><b>No PSF for {_text(_names(starless))}:</b> {NO_STARS_NOTE}.</p>'
 
 
 def _attention(record: Record, tiles: Rows, outliers: Sequence[Outlier]) -> str:

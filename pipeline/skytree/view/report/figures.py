@@ -67,6 +67,16 @@ def psf_stars(title: str, rows: Rows, window: Window) -> str:
     return _figure(title, draw, "The sizes and shapes of stars over the tile", MAP_AXES)
 
 
+def sheet(title: str, greys: np.ndarray) -> str:
+    """Greys from 0 to 1, with the first row at the top."""
+
+    def draw(ax: Axes) -> None:
+        ax.imshow(greys, drawing.GREYS, vmin=0, vmax=1, interpolation="nearest")
+        ax.set_axis_off()
+
+    return _figure(title, draw, title, (0, 0, 1, 1))
+
+
 def _figure(
     title: str,
     draw: Callable[[Axes], None],

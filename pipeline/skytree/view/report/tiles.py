@@ -1,4 +1,4 @@
-"""A close look at one or two tiles: their pixels, what the model leaves of them, and the PSF."""
+"""A close look at one or two tiles: their pixels, and what the model leaves of them."""
 
 from __future__ import annotations
 
@@ -60,8 +60,9 @@ def pictures(examples: Sequence[Example], scratch: Path, *, residuals: bool) -> 
     parts = []
     for example in examples:
         rows, window = example.rows, _middle(example.rows, example.tile.shape)
-        if (pixels := _pixels(example.tile, window, scratch)) is None:
+        if not (read := read_windows(example.tile, [window], scratch)):
             continue
+        (pixels,) = read
         inside = window.holds(rows["x"], rows["y"])
         outlined = {name: values[inside] for name, values in rows.items()}
         shown = [figures.picture("Sources", pixels, window, example.levels, outlined)]
@@ -78,20 +79,6 @@ def pictures(examples: Sequence[Example], scratch: Path, *, residuals: bool) -> 
     return f'{"".join(parts)}<p class="quiet">{key}. {more}</p>' if parts else ""
 
 
-def psfs(examples: Sequence[Example]) -> str:
-    parts = []
-    for example in examples:
-        psf, (height, width) = example.model.psf, example.tile.shape
-        origin = f"measured on {psf.stars:,} stars" if psf.stars else "as given"
-        title = f"At the middle, {origin if psf.trusted else 'as guessed'}"
-        shown = figures.psf_stamp(title, psf.stamp(width / 2, height / 2), psf.fwhm)
-        if psf.trusted:
-            whole = Window.whole(example.tile.shape)
-            shown += figures.psf_stars("Bright stars over the tile", example.rows, whole)
-        parts.append(f'<h3>{escape(example.title)}</h3><div class="figures">{shown}</div>')
-    return "".join(parts)
-
-
 def _middle(rows: Rows, shape: tuple[int, int]) -> Window:
     """A square around the most central source, small enough for its outlines to be told apart."""
     if not len(rows["x"]):
@@ -105,17 +92,17 @@ def _middle(rows: Rows, shape: tuple[int, int]) -> Window:
         side = side * 3 // 4
 
 
-def _pixels(tile: Tile, window: Window, scratch: Path) -> np.ndarray | None:
-    """None for a tile that is slow to unpack, or that is gone since it was processed."""
+def read_windows(tile: Tile, windows: Sequence[Window], scratch: Path) -> list[np.ndarray]:
+    """Nothing for a tile that is slow to unpack, or that is gone since it was processed."""
     unpacked = sum(
         (plane.file.end if plane.file.packing else 0)
         + plane.tile_compressed * plane.planes * np.prod(plane.shape) * plane.stored_type.itemsize
         for plane in tile.planes
     )
     if unpacked > MOST_UNPACKED_BYTES:
-        return None
+        return []
     try:
         with open_tile(tile, scratch) as source:
-            return source.read(window).data
+            return [source.read(window).data for window in windows]
     except SkytreeError:
-        return None
+        return []
