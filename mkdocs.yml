@@ -35,6 +35,7 @@ nav:
   - How to:
       - Extract from an array: arrays.md
       - Check a result: inspecting.md
+      - Give or export a PSF: psf.md
       - Run a survey: surveys.md
       - Measure colours and given positions: bands.md
       - Calibrate positions and magnitudes: calibration.md

@@ -67,7 +67,7 @@ def large(seen, tmp_path_factory):
 def test_the_report_has_the_runs_totals_and_plots_and_loads_nothing(seen):
     page = Page(seen.directory / "report.html")
     assert {"4 of 4", f"{seen.record['stars']}", "Number counts", "Seeing by tile"} <= {*page.texts}
-    assert [address[:11] for address in page.addresses] == ["data:image/"] * 10
+    assert [address[:11] for address in page.addresses] == ["data:image/"] * 12
     assert not {"script", "link", "iframe"} & {*page.tags}
     assert "Report: " in seen.summary()
 
@@ -78,6 +78,30 @@ def test_the_residual_beside_a_tile_has_lost_its_sources(seen):
     image, residual = (ndimage.uniform_filter(page.greys(n).astype(float), 9) for n in (0, 1))
     bright = image > 200
     assert bright.sum() > 100 and abs(np.median(residual[bright]) - np.median(residual)) < 40
+
+
+def test_the_psf_has_its_stars_and_their_growth_curve_agrees_with_it(seen, monkeypatch, tmp_path):
+    drawn = []
+    monkeypatch.setattr(report.figures, "chart", lambda chart: drawn.append(chart) or "")
+    done = {"tile1": (seen._images.described("tile1"), seen.directory / "tiles/tile1/rows.bin")}
+    report.write_report(
+        tmp_path / "report.html", seen.directory / "catalog.fits", seen.record, done
+    )
+    assert "Bright stars, and below each its residual" in Page(tmp_path / "report.html").texts
+    psf, stars = next(chart for chart in drawn if chart.title == "Growth curve").series
+    np.testing.assert_allclose(stars.y, psf.y[: len(stars.y)], atol=0.04)
+    assert psf.y[0] < 0.2 and psf.y[-1] == pytest.approx(1, abs=0.02)
+
+
+def test_a_band_with_no_stars_heads_the_report_and_ends_the_summary(tmp_path):
+    stars = demo.observe(demo.random_sky((256, 256))).data
+    fits.writeto(tmp_path / "field-r.fits", stars)
+    fits.writeto(tmp_path / "field-u.fits", np.random.default_rng(0).normal(size=stars.shape))
+    config = {"tiles": [tmp_path / "field-$band.fits"], "bands": ["r", "u"], "method": "tree"}
+    run = skytree.run(config, {"psf.fwhm": {"r": 3}}, out=tmp_path / "out", quiet=True)
+    assert run.summary().splitlines()[-1].startswith("WARNING (field in band u): too few stars")
+    texts = Page(run.directory / "report.html").texts
+    assert texts.index("No PSF for field in band u:") < texts.index("Needs attention")
 
 
 def test_a_survey_of_three_bands_has_its_colours_drawn(tmp_path):

@@ -80,7 +80,7 @@ def plain_value(value: Any) -> Any:
 def _entry_mapping(entry: Sequence[Any], bands: tuple[str, ...]) -> dict[str, Any]:
     """Of one section for each band."""
     mapping = {}
-    for name in _kinds(type(entry[0])):
+    for name in _kinds(entry[0].__class__):
         values = [plain_value(getattr(settings, name)) for settings in entry]
         if any(value != values[0] for value in values):
             mapping[name] = dict(zip(bands, values, strict=True))

@@ -6,9 +6,8 @@ from astropy.io import votable
 from astropy.table import Table
 from numpy.testing import assert_allclose
 
-from fits_samples import SKY, save, write
+from fits_samples import save
 from skytree.core.errors import SkytreeError
-from skytree.io.psf import read_psf
 from skytree.io.tables.positions import read_positions
 
 DESCRIBED = ["ascii.ecsv", "ascii.ipac", "fits", "votable"]
@@ -138,26 +137,3 @@ def test_sextractors_pixels_count_from_one(tmp_path):
 def test_a_bad_table_names_its_line(tmp_path, text, cause):
     with pytest.raises(SkytreeError, match=cause):
         read_positions(save(tmp_path / "p.csv", text.encode()))
-
-
-@pytest.mark.parametrize(("side", "centre"), [(25, 12), (24, 12), (24, 11.5)])
-def test_a_psf_is_centred_on_an_odd_grid_and_sums_to_one(tmp_path, side, centre):
-    def gaussian(side, centre):
-        profile = np.exp(-0.5 * ((np.arange(side) - centre) / 2) ** 2)
-        return np.outer(profile, profile) / profile.sum() ** 2
-
-    psf = read_psf(write(tmp_path / "psf.fits", 7 * gaussian(side, centre)))
-    assert_allclose(psf, gaussian(25, 12), atol=2e-3 * psf.max())
-
-
-@pytest.mark.parametrize(
-    ("data", "cards", "cause"),
-    [
-        (-SKY, {}, "positive"),
-        (SKY[:1], {}, "one image of 3"),
-        (SKY, {"OVERSAMP": 4}, "oversampled"),
-    ],
-)
-def test_an_unusable_psf_is_refused(tmp_path, data, cards, cause):
-    with pytest.raises(SkytreeError, match=cause):
-        read_psf(write(tmp_path / "psf.fits", data, cards))

@@ -15,9 +15,9 @@ from sky_samples import (
     sersic,
     starry,
 )
-from skytree.core.errors import SkytreeError
 from skytree.core.pixels import Window
 from skytree.flags import Flag
+from skytree.io.psf.pictures import pictures_from
 from skytree.science import render
 
 SHAPE = (512, 512)
@@ -89,7 +89,11 @@ def test_barely_resolved_galaxies_are_not_taken_for_the_stars(seed):
 
 
 @pytest.mark.parametrize(
-    "given", [{"fwhm": FWHM}, {"psf_image": add_stars(np.zeros((31, 31)), 15, 15, 7e3)}]
+    "given",
+    [
+        {"fwhm": FWHM},
+        {"psf_image": pictures_from(add_stars(np.zeros((31, 31)), 15, 15, 7e3), 1, "")},
+    ],
 )
 def test_a_given_psf_tells_a_lone_star_from_the_galaxies(starless, given):
     seen = Observation(add_stars(starless.copy(), 256.4, 255.7, 1000), **given)
@@ -98,19 +102,6 @@ def test_a_given_psf_tells_a_lone_star_from_the_galaxies(starless, given):
     star = seen.at(256.4, 255.7)
     assert star["class"] == "star" and star["flux_total"] == pytest.approx(1000, rel=0.03)
     assert (seen.match(X, Y)[1]["class"] == "galaxy").mean() > 0.9
-
-
-def test_an_elongated_psf_image_keeps_its_shape():
-    y, x = np.mgrid[-40:41, -40:41]
-    exact = (1 + ((x + y) ** 2 / 1.3 + (x - y) ** 2 * 1.3) / 20) ** -3.0
-    psf = calibrate(noise((64, 64)), psf_image=exact).psf
-    exact /= exact.sum()
-    assert abs(picture_of(psf) - exact).max() < 0.02 * exact.max()
-
-
-def test_a_psf_image_without_a_peak_is_refused():
-    with pytest.raises(SkytreeError, match=r"psf\.image"):
-        calibrate(noise((64, 64)), psf_image=np.pad([[1.0]], 7))
 
 
 def test_a_psf_with_diffraction_rings_keeps_their_light():

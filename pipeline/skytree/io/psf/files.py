@@ -57,8 +57,8 @@ def _chosen_hdu(file: FitsFile, wanted: int | str | None, tile: Tile, notes: lis
         raise SkytreeError(f"{file.path}: has no PSF in an HDU [{wanted}]")
     best = next((n for n in PREFERRED_HDUS if any(h.name == n for h in usable)), usable[0].name)
     alike = [hdu for hdu in usable if hdu.name == best]
-    if len(alike) > 1 and (hdu := _of_same_detector(alike, tile)):
-        return hdu
+    if len(alike) > 1 and (own := _of_same_detector(alike, tile)):
+        return own
     cure = f"choose one, as in `{file.path.name}[{alike[0].index}]`"
     if len(alike) > 1 and best == psfex.TABLE:
         raise SkytreeError(f"{file.path}: its {len(alike)} models match no image's HDUs; {cure}")

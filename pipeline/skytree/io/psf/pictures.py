@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -30,10 +30,11 @@ def pictures_from(
     pixels: np.ndarray,
     oversampling: float,
     name: str,
-    x: Sequence[float] = (0.0,),
-    y: Sequence[float] = (0.0,),
+    x: Iterable[float] = (0.0,),
+    y: Iterable[float] = (0.0,),
 ) -> PsfPictures:
     """Each with a flux of one. `pixels` has a picture for each node, with x the faster."""
+    x, y = tuple(x), tuple(y)
     values = np.where(np.isfinite(pixels), pixels, 0).astype(float)
     values = values.reshape(len(y), len(x), *pixels.shape[-2:])
     fluxes = values.sum(axis=(2, 3), keepdims=True) / oversampling**2
@@ -41,7 +42,7 @@ def pictures_from(
         raise SkytreeError(f"{name}: the PSF's pixels do not sum to a positive number")
     values /= fluxes
     centre = _centre(values.mean(axis=(0, 1)), oversampling)
-    return PsfPictures(values, oversampling, centre, tuple(x), tuple(y))
+    return PsfPictures(values, oversampling, centre, x, y)
 
 
 def summed_over_pixels(light: np.ndarray, oversampling: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a user's pictures of a star to a `Psf` that draws them, and back to pictures."""
+"""From a user's pictures of a star to a `Psf` that draws them."""
 
 from __future__ import annotations
 
@@ -29,11 +29,10 @@ from skytree.science.psf.stamps import RING_EDGES, core_radius, fit_cores, new_c
 
 MOST_NODES = 7  # along each side of the tile
 NODE_TOLERANCE = 0.05  # of the distance between nodes
-WING_SAMPLES = 1 << 19  # up to which the table of the wings is oversampled
+WING_SAMPLES = 1 << 18  # up to which the table of the wings is oversampled
 MOST_IN_A_PIXEL = 0.9  # of the flux
 MOST_FWHM = 50.0  # pixels
 SAMPLES_PER_FWHM = 8  # at which a core is fitted
-PICTURE_WIDTHS, LEAST_PICTURE_REACH = 12, 24  # of `pictures_of`: in PSF widths, and in pixels
 
 
 class _Star:
@@ -100,19 +99,6 @@ def _table(
     ]
     window = share(sample_radii(reach, oversampling)) * stars[0][0].covers(offsets)
     return Lookup((np.array(excess) * window).astype(np.float32), oversampling)
-
-
-def pictures_of(psf: Psf) -> PsfPictures:
-    """On a grid that spans the tile, if it varies. The light beyond their edge is left out."""
-    count = max(*psf.core.values.shape[:2], 3 if psf.drift[1:].any() else 1)
-    x, y = node_places(count, count, psf.tile_shape)
-    reach = max(math.ceil(PICTURE_WIDTHS * psf.fwhm), LEAST_PICTURE_REACH)
-    reach, oversampling = min(reach, psf.reach_at(*psf.middle)), core_sampling(psf.fwhm)[1]
-    offsets = sample_offsets(reach, oversampling)
-    values = [psf.light(*at, offsets, offsets[:, None]) for at in zip(x.flat, y.flat, strict=True)]
-    side, centre = len(offsets), (reach * oversampling,) * 2
-    grid = np.reshape(values, (count, count, side, side))
-    return PsfPictures(grid, oversampling, centre, tuple(x[0]), tuple(y[:, 0]))
 
 
 def _node_count(given: tuple[float, ...], side: int) -> int:

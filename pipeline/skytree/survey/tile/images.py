@@ -18,6 +18,7 @@ from skytree.io.psf.stars import given_stars
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
 from skytree.science.image.stack import Layer, Recipe, Stack
+from skytree.science.psf.pictures import pictures_of_sum
 from skytree.survey.job import Job
 
 
@@ -63,12 +64,16 @@ def calibrate_detection(
         return layers[0] if layers else calibrate_band(job, job.tile, source, uploaded or source)
     recipe = _recipe(job.tile, layers)
     psfs = [job.config.psf_of(band.band) for band in job.tile.bands]
+    is_given = all(psf.fwhm or psf.image for psf in psfs)
+    is_pictured = is_given and recipe.layers and any(psf.image for psf in psfs)
     calibration = science.calibrate(
         uploaded or source,
         method=job.config.method,
         gain=recipe.gain,
         false_per_megapixel=job.config.detection.false_per_megapixel,
-        fwhm=recipe.fwhm if all(psf.fwhm or psf.image for psf in psfs) else None,
+        fwhm=recipe.fwhm if is_given else None,
+        psf_image=pictures_of_sum(recipe, source.shape) if is_pictured else None,
+        given=Given(stars=given_stars(job.tile)),
         device=job.device,
     )
     return replace(calibration, widest_fwhm=layers[0].widest_fwhm)

@@ -23,7 +23,7 @@ from skytree.io.tables.rows import write_rows
 from skytree.io.write.ldac import write_ldac
 from skytree.io.write.owned import replacing
 from skytree.io.write.regions import write_regions
-from skytree.science.psf.given import pictures_of
+from skytree.science.psf.pictures import pictures_of
 from skytree.survey.folder import FORCED_ROWS, TILE_REGIONS, TILE_ROWS
 from skytree.survey.job import Effort, Finished, Job
 from skytree.survey.products.overlaps import cap_around

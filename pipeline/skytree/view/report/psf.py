@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from skytree.catalog.flags import Flag
 from skytree.catalog.outlines import COLOURS
 from skytree.core.pixels import Window
 from skytree.view import drawing
@@ -18,7 +19,7 @@ from skytree.view.report.tiles import Example, read_windows
 from skytree.view.stretch import signed, stretched
 from skytree.view.windows import window_on
 
-MOST_STARS, ACROSS = 8, 4
+MOST_STARS, ACROSS, LEAST_SNR = 8, 4, 20
 STAMP_WIDTHS, GROWTH_WIDTHS = 5, 12  # the radii, in PSF widths, of a stamp and of the growth curve
 
 
@@ -39,9 +40,10 @@ def sections(examples: Sequence[Example], scratch: Path, *, residuals: bool) -> 
         origin = f"measured on {psf.stars:,} stars" if psf.stars else "as given"
         title = f"At the middle, {origin if psf.trusted else 'as guessed'}"
         shown = figures.psf_stamp(title, psf.stamp(*psf.middle), psf.fwhm)
-        if psf.trusted:
+        if psf.trusted and drawing.is_clean_star(example.rows).any():
             whole = Window.whole(example.tile.shape)
             shown += figures.psf_stars("Bright stars over the tile", example.rows, whole)
+        if psf.trusted:
             stars = _stars(example, scratch) if residuals else []
             shown += figures.chart(_growth(example, stars))
             shown += _stamps(stars, example.levels[1]) if stars else ""
@@ -50,12 +52,14 @@ def sections(examples: Sequence[Example], scratch: Path, *, residuals: bool) -> 
 
 
 def _stars(example: Example, scratch: Path) -> list[_Star]:
-    """The brightest clean ones that lie well inside the tile."""
+    """The brightest that lie well inside the tile, those with no neighbour first."""
     rows, model = example.rows, example.model
     half, (height, width) = round(STAMP_WIDTHS * model.psf.fwhm), example.tile.shape
     inner = Window(half, height - half, half, width - half).holds(rows["x"], rows["y"])
-    (clean,) = np.nonzero(drawing.is_clean_star(rows) & inner)
-    chosen = clean[np.argsort(-rows["flux_psf"][clean], stable=True)[:MOST_STARS]]
+    clear = (rows["class"] == "star") & rows["is_primary"] & (rows["snr"] > LEAST_SNR)
+    usable = inner & clear & (rows["flags"] & int(Flag.SATURATED) == 0)
+    order = np.lexsort([-rows["flux_psf"], ~drawing.is_clean_star(rows)])
+    chosen = order[usable[order]][:MOST_STARS]
     windows = [window_on({axis: rows[axis][k] for axis in "xy"}, 2 * half + 1) for k in chosen]
     read = read_windows(example.tile, windows, scratch)
     stars = []
@@ -101,4 +105,4 @@ def _stamps(stars: Sequence[_Star], noise: float) -> str:
         greys = stretched(star.light, levels), signed(star.residual, levels)
         for top, grey in zip((2 * row * side, (2 * row + 1) * side), greys, strict=True):
             sheet[top : top + side - 1, column * side : (column + 1) * side - 1] = grey[::-1]
-    return figures.sheet("The brightest clean stars, and below each its residual", sheet)
+    return figures.sheet("Bright stars, and below each its residual", sheet)
