@@ -124,9 +124,9 @@ def test_each_ccd_has_its_own_psfex_model_as_galsim_reads_it(read):
     hdus = psfex(3.0), psfex(4.0)
     for hdu, (pictures, _) in zip(hdus, read(*hdus, images=[{}, {}]), strict=True):
         assert pictures.oversampling == 1.25
-        for x, y in (20, 280), (390, 160):
+        for x, y in (0, 225), (300, 75):
             expected = galsim.des.DES_PSFEx(hdu).getPSFArray(galsim.PositionD(x + 1, y + 1))
-            np.testing.assert_allclose(pictures.at(x, y), expected, atol=1e-3 * expected.max())
+            np.testing.assert_allclose(pictures.at(x, y), expected, atol=1e-5 * expected.max())
 
 
 def test_a_psfex_model_may_be_constant(read):

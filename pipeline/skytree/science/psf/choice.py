@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.core.psf import PsfPictures
 from skytree.core.starless import NO_STARS_NOTE
 from skytree.science.psf.given import psf_of_pictures
-from skytree.science.psf.profile import Psf, psf_of_width
-from skytree.science.psf.stars import measure_psf
+from skytree.science.psf.profile import FWHM_PER_SIGMA, Psf, psf_of_width
+from skytree.science.psf.stars import follow_drift, measure_psf
 
 WIDTHS_DIFFER, SHAPES_DIFFER = 0.12, 0.15  # in the log of the width; as `_misfit` gives it
 ENOUGH_STARS = 30
@@ -68,13 +70,24 @@ def _measure(
 ) -> Psf:
     if places is None:
         return measure_psf(exposures, shape)
-    psf = measure_psf(exposures, shape, places)
+    psf = measure_psf(exposures, shape, partial(_stars_at, places))
     if not psf.trusted:
         notes.append("no star of psf.stars on this tile is usable, so others were looked for")
         return measure_psf(exposures, shape)
     if psf.stars < min(len(places) / 2, ENOUGH_STARS):
         notes.append("most of psf.stars were not used: they are faint, blended or unlike the rest")
     return psf
+
+
+def _stars_at(
+    places: np.ndarray, cores: np.ndarray, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The drift and the stars, among the cores that lie within their own width of a place."""
+    distance = KDTree(places).query(np.column_stack([cores["x"], cores["y"]]))[0]
+    chosen = cores[distance < FWHM_PER_SIGMA * np.exp(cores["log_sigma"])]
+    if not len(chosen):
+        return None
+    return follow_drift(chosen, np.quantile(chosen["log_sigma"], 0.5, method="lower"), shape)
 
 
 def _difference(given: Psf, seen: Psf) -> str | None:

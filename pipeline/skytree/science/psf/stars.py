@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import bdtrc
 
 import maxtree_gpu
@@ -115,7 +114,7 @@ def _sequence(cores: np.ndarray, below: float) -> float | None:
     return best
 
 
-def _follow_drift(
+def follow_drift(
     cores: np.ndarray, log_sigma: float, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sequence's size and shape over the tile, and the cores that lie on it."""
@@ -207,22 +206,11 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
     """The drift and the stars. If a sequence turns out to be of galaxies, they may lie below it."""
     below = math.inf
     while (log_sigma := _sequence(cores, below)) is not None:
-        drift, stars = _follow_drift(cores, log_sigma, shape)
+        drift, stars = follow_drift(cores, log_sigma, shape)
         if not _are_galaxies(stars, drift, shape):
             return drift, stars
         below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
     return None
-
-
-def _stars_at(
-    cores: np.ndarray, places: np.ndarray, shape: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The drift and the stars, among the cores that lie within their own width of a place."""
-    distance = KDTree(places).query(np.column_stack([cores["x"], cores["y"]]))[0]
-    chosen = cores[distance < FWHM_PER_SIGMA * np.exp(cores["log_sigma"])]
-    if not len(chosen):
-        return None
-    return _follow_drift(chosen, np.quantile(chosen["log_sigma"], 0.5, method="lower"), shape)
 
 
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
@@ -232,14 +220,11 @@ def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
 
 
 def measure_psf(
-    exposures: Sequence[Exposure], shape: tuple[int, int], places: np.ndarray | None = None
+    exposures: Sequence[Exposure], shape: tuple[int, int], find: Callable = _stars_among
 ) -> Psf:
-    """The PSF of the tile that these exposures sample; without stars, an untrusted guess.
-
-    places: (n, 2), of the only sources that may be its stars.
-    """
+    """The PSF of the tile that these exposures sample; without stars, an untrusted guess."""
     cores, saturated = _candidates(exposures)
-    found = _stars_among(cores, shape) if places is None else _stars_at(cores, places, shape)
+    found = find(cores, shape)
     if found is None:
         return _guess(cores, shape)
     drift, stars = found
