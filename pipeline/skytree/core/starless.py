@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 NO_STARS_NOTE = (
-    "too few stars to measure the PSF, so classes are unknown, and the seeing, PSF fluxes and "
+    "too few stars to measure the PSF, so stars get no class, and the seeing, PSF fluxes and "
     "colours are guesses; set psf.fwhm or psf.image"
 )
 

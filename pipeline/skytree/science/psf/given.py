@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
+from scipy.ndimage import correlate1d
 
 from maxtree_gpu.backend import resolve
 from skytree.core.errors import SkytreeError
@@ -29,7 +30,7 @@ from skytree.science.psf.stamps import RING_EDGES, core_radius, fit_cores, new_c
 
 MOST_NODES = 7  # along each side of the tile
 NODE_TOLERANCE = 0.05  # of the distance between nodes
-WING_SAMPLES = 1 << 18  # up to which the table of the wings is oversampled
+WING_SAMPLES_PER_FWHM, MOST_WING_SAMPLES = 5, 1 << 20
 MOST_IN_A_PIXEL = 0.9  # of the flux
 MOST_FWHM = 50.0  # pixels
 SAMPLES_PER_FWHM = 8  # at which a core is fitted
@@ -77,7 +78,8 @@ def _wings(psf: Psf, stars: Sequence[Sequence[_Star]], core: Lookup) -> Lookup:
     corner = math.hypot(*(abs(axis).max() for axis in stars[0][0].axes))
     reach = min(math.ceil(corner) + 1, MOST_WING_REACH)
     pixels = len(stars) * len(stars[0]) * (2 * reach) ** 2
-    oversampling = min(math.isqrt(WING_SAMPLES // pixels), core.oversampling) or 1
+    wanted = math.ceil(WING_SAMPLES_PER_FWHM / psf.fwhm)
+    oversampling = min(wanted, core.oversampling, math.isqrt(MOST_WING_SAMPLES // pixels) or 1)
     end = reach if corner > reach else math.inf
     return _table(
         psf, stars, reach, oversampling, lambda r: (1 - taper(r, core.reach)) * taper(r, end)
@@ -93,12 +95,16 @@ def _table(
 ) -> Lookup:
     """Of what the Gaussians lack, this share by radius. They alone go on where a picture ends."""
     offsets = sample_offsets(reach, oversampling)
-    excess = [
-        [s.light(offsets) - psf.gaussians(*s.place, offsets, offsets[:, None]) for s in row]
-        for row in stars
-    ]
+    excess = np.array(
+        [
+            [s.light(offsets) - psf.gaussians(*s.place, offsets, offsets[:, None]) for s in row]
+            for row in stars
+        ]
+    )
+    # Bilinear interpolation adds a twelfth of the second differences, on average.
+    excess -= sum(correlate1d(excess, [1, -2, 1], axis) for axis in (2, 3)) / 12
     window = share(sample_radii(reach, oversampling)) * stars[0][0].covers(offsets)
-    return Lookup((np.array(excess) * window).astype(np.float32), oversampling)
+    return Lookup((excess * window).astype(np.float32), oversampling)
 
 
 def _node_count(given: tuple[float, ...], side: int) -> int:
