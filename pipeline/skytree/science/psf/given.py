@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.interpolate import RectBivariateSpline
 from scipy.ndimage import correlate1d
 
 from maxtree_gpu.backend import resolve
@@ -40,6 +39,8 @@ class _Star:
     """The picture at one place of the tile."""
 
     def __init__(self, pictures: PsfPictures, x: float, y: float) -> None:
+        from scipy.interpolate import RectBivariateSpline  # slow to load, and seldom needed
+
         self.place, self.picture = (x, y), pictures.at(x, y)
         self.axes = [
             (np.arange(side) - centre) / pictures.oversampling
