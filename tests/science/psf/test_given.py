@@ -57,7 +57,9 @@ def test_stars_get_one_row_each_and_their_flux(name):
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="needs ../shared/real")
-@pytest.mark.parametrize("name", ["psf-ceers-nrca5-f444w.fits", "PSFSTD_WFC3IR_F160W.fits"])
+@pytest.mark.parametrize(
+    "name", ["psf-ceers-nrca5-f444w.fits", "STDPSF_NRCAL_F444W.fits", "PSFSTD_WFC3IR_F160W.fits"]
+)
 def test_a_space_telescopes_stars_get_one_row_each_and_their_flux(name):
     path = str(REAL / name)
     is_grid = "STD" in name

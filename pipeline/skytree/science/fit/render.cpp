@@ -61,10 +61,12 @@ DEVICE void draw_lookup(Model model, const Lookup& lookup, int sign, int team, i
     const float radius = lookup.reach(FAINTEST / absolute(flux));
     if (radius == 0) return;
     const PlacedLookup placed(lookup, model.x, model.y);
-    const int top = maximum(-round_down(radius - model.y), 0);
-    const int bottom = minimum(round_down(model.y + radius), image.height - 1);
+    const float edge = minimum(radius, lookup.layout.edge);
+    const int top = maximum(-round_down(edge - model.y), 0);
+    const int bottom = minimum(round_down(model.y + edge), image.height - 1);
     for (int y = top + team; y <= bottom; y += teams) {
-        const float half = square_root(maximum(square(radius) - square(y - model.y), 0.0f));
+        const float half =
+            minimum(square_root(maximum(square(radius) - square(y - model.y), 0.0f)), edge);
         const int right = minimum(round_down(model.x + half), image.width - 1);
         for (int x = maximum(-round_down(half - model.x), 0); x <= right; x += LANES) {
             const Floats light = clip(placed.at(y, x) * flux, -BRIGHTEST, BRIGHTEST);

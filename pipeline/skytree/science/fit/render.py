@@ -77,7 +77,7 @@ def _on_device(
     """The fields of a `Lookup` of lookup.h."""
     rows, columns = lookup.values.shape[:2]
     nodes = window.x0, window.y0, (columns - 1) / tile[1], (rows - 1) / tile[0]
-    layout = lookup.oversampling, lookup.reach, rows, columns, *nodes, blurring_size
+    layout = lookup.oversampling, lookup.reach, rows, columns, *nodes, blurring_size, lookup.edge
     return backend.asarray(lookup.by_phase), backend.asarray(lookup.ceilings), layout
 
 

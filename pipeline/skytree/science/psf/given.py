@@ -49,12 +49,18 @@ class _Star:
         ky, kx = (min(side - 1, 3) for side in self.picture.shape)
         self._spline = RectBivariateSpline(*self.axes, self.picture, kx=ky, ky=kx)
 
-    def covers(self, offsets: np.ndarray) -> np.ndarray:
-        return np.outer(*((axis[0] <= offsets) & (offsets <= axis[-1]) for axis in self.axes))
+    def covers(self, offsets: np.ndarray, margin: float = 0) -> np.ndarray:
+        return np.outer(
+            *(abs(offsets - offsets.clip(*axis[[0, -1]])) <= margin for axis in self.axes)
+        )
+
+    def continued(self, offsets: np.ndarray) -> np.ndarray:
+        """As `light`, but with the picture's edge carried on outside it."""
+        return self._spline(offsets, offsets)
 
     def light(self, offsets: np.ndarray) -> np.ndarray:
         """On a square of these offsets in pixels; zero outside the picture."""
-        return self._spline(offsets, offsets) * self.covers(offsets)
+        return self.continued(offsets) * self.covers(offsets)
 
 
 def psf_of_pictures(pictures: PsfPictures, shape: tuple[int, int]) -> Psf:
@@ -98,14 +104,16 @@ def _table(
     offsets = sample_offsets(reach, oversampling)
     excess = np.array(
         [
-            [s.light(offsets) - psf.gaussians(*s.place, offsets, offsets[:, None]) for s in row]
+            [s.continued(offsets) - psf.gaussians(*s.place, offsets, offsets[:, None]) for s in row]
             for row in stars
         ]
     )
     # Bilinear interpolation adds a twelfth of the second differences, on average.
     excess -= sum(correlate1d(excess, [1, -2, 1], axis) for axis in (2, 3)) / 12
-    window = share(sample_radii(reach, oversampling)) * stars[0][0].covers(offsets)
-    return Lookup((excess * window).astype(np.float32), oversampling)
+    star = stars[0][0]
+    window = share(sample_radii(reach, oversampling)) * star.covers(offsets, 1 / oversampling)
+    edge = float(max(abs(axis).max() for axis in star.axes))
+    return Lookup((excess * window).astype(np.float32), oversampling, edge)
 
 
 def _node_count(given: tuple[float, ...], side: int) -> int:

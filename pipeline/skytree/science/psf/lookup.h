@@ -6,7 +6,7 @@
 // A galaxy of `blurring_size`, in the PSF's sigmas, has lost most of the table's detail.
 RECORD Layout {
     int oversampling, reach, rows, columns;
-    float left, top, per_column, per_row, blurring_size;
+    float left, top, per_column, per_row, blurring_size, edge;
 };
 
 struct Lookup {

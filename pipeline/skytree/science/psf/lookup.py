@@ -45,10 +45,12 @@ class Lookup:
 
     values: (rows, columns, side, side), a centred square of samples for each of `node_places`.
     It is bilinear between samples, and between nodes. The default holds nothing.
+    edge: it ends in a step at this offset along either axis, as a given picture does.
     """
 
     values: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1, 1), np.float32))
     oversampling: int = 1
+    edge: float = math.inf
 
     @property
     def reach(self) -> int:
@@ -62,7 +64,11 @@ class Lookup:
             np.maximum(1 - abs(np.clip(share, 0, 1) * (count - 1) - np.arange(count)), 0)
             for share, count in zip((v, u), self.values.shape, strict=False)
         )
-        return map_coordinates(np.tensordot(np.outer(rows, columns), self.values), samples, order=1)
+        values = np.tensordot(np.outer(rows, columns), self.values)
+        return map_coordinates(values, samples, order=1) * self._holds(dx, dy)
+
+    def _holds(self, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+        return np.maximum(abs(dx), abs(dy)) <= self.edge
 
     def within(self, u: np.ndarray, v: np.ndarray, radius: Any) -> np.ndarray:
         """Its sum over a circle."""
@@ -91,6 +97,7 @@ class Lookup:
     def _growth(self) -> np.ndarray:
         """Item k is the sum within k - 1/2 samples of the centre."""
         rings = np.rint(sample_radii(self.reach, self.oversampling) * self.oversampling) + 1
-        nodes = self.values.reshape(-1, rings.size)
+        offsets = sample_offsets(self.reach, self.oversampling)
+        nodes = (self.values * self._holds(offsets, offsets[:, None])).reshape(-1, rings.size)
         sums = np.array([np.bincount(rings.astype(int).ravel(), node) for node in nodes])
         return sums.cumsum(axis=1).reshape(*self.values.shape[:2], -1) / self.oversampling**2

@@ -137,14 +137,16 @@ class Psf:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays |= {"core": self.core.values, "wings": self.wings.values}
         arrays["oversampling"] = self.core.oversampling, self.wings.oversampling
+        arrays["edge"] = self.core.edge, self.wings.edge
         return {name: np.asarray(values) for name, values in arrays.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Psf:
         values: dict[str, Any] = {k: v if v.ndim else v.item() for k, v in arrays.items()}
         values["tile_shape"] = tuple(arrays["tile_shape"].tolist())
-        for name, factor in zip(("core", "wings"), values.pop("oversampling"), strict=True):
-            values[name] = Lookup(arrays[name], int(factor))
+        factors, edges = values.pop("oversampling").tolist(), values.pop("edge").tolist()
+        for name, *layout in zip(("core", "wings"), factors, edges, strict=True):
+            values[name] = Lookup(arrays[name], *layout)
         return cls(**values)
 
 
