@@ -22,6 +22,7 @@ FIRST_SHARES = np.array([0.25, 0.45, 0.22, 0.06, 0.02])
 MOFFAT_INDEX, MOFFAT_SCALE, MOFFAT_PEAK, PRIOR_LOOSENESS = 3.0, 4.6, 1.09, 3.0
 FAINTEST_RING, ENCLOSED_ERROR = 0.002, 0.01  # of the core's peak, and of its flux
 LEAST_CORE_REACH = 13  # pixels, since a sharp PSF is a pupil's, and has many rings
+CORE_LEVEL = 0.1  # of the peak
 SHARE_ERROR, SHARE_SCATTER = 0.002, 0.3  # of the flux; and of a share, about its first fit
 
 
@@ -67,7 +68,18 @@ class Psf:
     @property
     def finest_fwhm(self) -> float:
         """The width of its finest detail, in pixels: no light from the sky is sharper."""
-        return self.fwhm * math.exp(-math.asinh(math.hypot(*self.drift[0, 1:])) / 2)
+        finest = self.fwhm * math.exp(-math.asinh(math.hypot(*self.drift[0, 1:])) / 2)
+        # A core falls into its first dark ring faster than a Gaussian does.
+        steps = np.linspace(-1, 1, 17) * self.fwhm
+        star = self.light(*self.middle, steps, steps[:, None])
+        core = star > CORE_LEVEL * star.max()
+        for dx, dy in (1, 0), (0, 1), (1, 1), (1, -1):
+            sides = sum(
+                self.light(*self.middle, steps + k * dx, steps[:, None] + k * dy) for k in (-1, 1)
+            )
+            fall = -math.log(np.clip((sides[core] / 2 / star[core]).min(), 1e-6, 0.99))
+            finest = min(finest, FWHM_PER_SIGMA * math.hypot(dx, dy) / math.sqrt(2 * fall))
+        return finest
 
     def fwhm_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The true full width at half maximum, in pixels."""
