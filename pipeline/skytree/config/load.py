@@ -190,6 +190,7 @@ def _check_bands(config: Config, given: dict[str, Node]) -> None:
         "calibration.reference": config.calibration.reference,
         "calibration.align": config.calibration.align,
         "output.light_curves": config.output.light_curves,
+        "detection.threshold": config.detection.threshold,
     }
     for name, value in for_images.items():
         if config.cube and value:
@@ -230,6 +231,8 @@ def _entry(
     entry = tuple(ImageSettings(**(base | over)) for base, over in zip(shared, own, strict=True))
     if any(settings.image is None for settings in entry):
         raise node.error("this tile has no `image`" + (" for every band" if bands else ""))
+    if any(settings.sky is not None and settings.sky_scale for settings in entry):
+        raise node.error("`sky` and `sky_scale` cannot be used together")
     if any(settings.name != entry[0].name for settings in entry):
         raise node.error("a tile has one `name` for all its bands")
     marked = any(BAND_MARK.search(str(settings.image)) for settings in entry)

@@ -12,6 +12,7 @@ from skytree.config.values import (
     BOOLEAN,
     HDU,
     LENGTH,
+    LEVEL_OR_PATH,
     NONE,
     PATH,
     POSITIVE_OR_NONE,
@@ -112,6 +113,26 @@ class ImageSettings:
         "The card that holds that level. `saturation` is then for headers that lack it.",
         unset="the usual cards",
     )
+    sky: float | Path | None = key(
+        None,
+        LEVEL_OR_PATH,
+        "The sky in image units: one level, or a FITS map of the image's shape.",
+        unset="measured",
+    )
+    sky_hdu: int | str | None = key(None, HDU, "That map's HDU.", unset="the image's")
+    sky_scale: float | None = key(
+        None,
+        number(32, 1e6),
+        "Light wider than this many pixels is sky. Above half the image's side, the sky is "
+        "nearly a plane.",
+        unset="chosen for each tile",
+    )
+    noise: float | None = key(
+        None,
+        number(1e-40, 1e40),
+        "The noise of a blank pixel of median weight, in image units.",
+        unset="measured",
+    )
     zeropoint: float | None = key(
         None, number(-100, 100), "The AB magnitude of one image unit.", unset="from the header"
     )
@@ -135,6 +156,18 @@ class Detection:
 
     false_per_megapixel: float = key(
         5.0, number(1e-6, 1e4), "Noise peaks to let through, per million pixels."
+    )
+    threshold: float | None = key(
+        None,
+        number(3, 30),
+        "The least peak of the filtered image, in sigmas. It replaces `false_per_megapixel`.",
+        unset="from that rate",
+    )
+    crowded: bool | None = key(
+        None,
+        or_word(BOOLEAN, "auto", None),
+        "Whether the sources are mostly stars, so that a blend is split into points.",
+        unset="if three quarters of the bright ones are",
     )
     band: str | None = key(
         None,

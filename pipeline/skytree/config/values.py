@@ -164,6 +164,12 @@ def _path(node: Node) -> Path:
     return Path(os.path.realpath(climbed), path.relative_to(climbed)) if climbed else path
 
 
+def _level_or_path(node: Node) -> float | Path:
+    text = _text(node).replace("\N{MINUS SIGN}", "-")
+    is_number = re.fullmatch(DECIMAL, re.sub("[, ]", "", text))
+    return number(-1e40, 1e40).parse(node) if is_number else _path(node)
+
+
 def _length(node: Node) -> Length:
     match = re.fullmatch(rf"({DECIMAL})\s*(\D*)", _text(node).lower())
     if not match or match[2] not in PIXEL_UNITS | ARCSEC_UNITS:
@@ -209,6 +215,7 @@ def _hdu(node: Node) -> int | str:
 TEXT = Kind("text", _text)
 BOOLEAN = Kind("true or false", _boolean)
 PATH = Kind("a path", _path)
+LEVEL_OR_PATH = Kind("a number or a path", _level_or_path)
 LENGTH = Kind("a length such as `5` (pixels) or `1.5 arcsec`", _length)
 BAND = Kind("a name of up to 24 letters, digits and `_+-`", _band)
 BITS = Kind("bit values or names, such as `260`, `[4, 256]` or `[BAD, CR]`", _bits)

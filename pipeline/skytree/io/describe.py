@@ -100,6 +100,9 @@ class ImageFile:
             name="",
             image=image,
             zero_is_blank=self.settings.zero_is_blank,
+            sky=self._sky(hdu, origins),
+            sky_scale=self.settings.sky_scale,
+            noise=self.settings.noise,
             unit=header.text("BUNIT") or None,
             exposure=seconds[0] if (seconds := times.exposure(header)) else None,
             time_scale=header.text("TIMESYS").upper() or "UTC",
@@ -279,6 +282,12 @@ class ImageFile:
                 )
         return {"mask": plane, "mask_rule": rule}
 
+    def _sky(self, image: Hdu, origins: dict[str, str]) -> Plane | float | None:
+        if not isinstance(self.settings.sky, Path):
+            return self.settings.sky
+        found = self._companion(image, "sky", (), origins)
+        return found[2] if found else None
+
     def _companion(
         self, image: Hdu, key: str, wanted: tuple[str, ...], origins: dict[str, str]
     ) -> tuple[FitsFile, Hdu, Plane] | None:
@@ -305,7 +314,7 @@ class ImageFile:
             raise SkytreeError(
                 f"{file.path}[{hdu.index}]: this {key} is {sizes[0]} pixels, but "
                 f"{self.file.path.name} is {sizes[1]}; set `{key}` or `{key}_hdu` to one of the "
-                f"same shape, or `{key}: none`"
+                f"same shape{'' if key == 'sky' else f', or `{key}: none`'}"
             )
         return file, hdu, Plane.of(file, hdu, self._plane_index(image) % hdu.planes)
 

@@ -106,7 +106,9 @@ def _fields(entry: tuple[ImageSettings, ...], config: Config, listing: Listing) 
                 )
             )
             psf = psf and patterns.split_hdu(psf)[0]
-            given = {p for p in (filled.weight, filled.mask, psf) if isinstance(p, Path)}
+            given = {
+                p for p in (filled.weight, filled.mask, filled.sky, psf) if isinstance(p, Path)
+            }
             companions |= given.union(*siblings.values()) - {path}
         yield _Field(name, tuple(requests), frozenset(companions))
 
@@ -146,8 +148,8 @@ def _filled(
     settings: ImageSettings, match: patterns.Match, name: str, band: str | None
 ) -> ImageSettings:
     changes: dict[str, Any] = {}
-    hdu_keys = {"image": "hdu", "weight": "weight_hdu", "mask": "mask_hdu", "header": None}
-    for key, hdu_key in hdu_keys.items():
+    hdu_keys = {"image": "hdu", "weight": "weight_hdu", "mask": "mask_hdu", "sky": "sky_hdu"}
+    for key, hdu_key in (hdu_keys | {"header": None}).items():
         if isinstance(pattern := getattr(settings, key), Path):
             pattern, hdu = patterns.split_hdu(pattern)
             changes[key] = _path(pattern, match, name, band)

@@ -36,6 +36,7 @@ class Tile:
     mag_system: "AB" or "Vega", where there is a zero point.
     gain: electrons per image unit.
     saturation: in image units.
+    sky, sky_scale, noise: the config's, if they are not to be measured.
     mjd: the start of the exposure, in `time_scale`.
     exposure: its length in seconds.
     filter: as the header names it, if it does.
@@ -65,6 +66,9 @@ class Tile:
     mag_system: str | None = None
     gain: float | None = None
     saturation: float | None = None
+    sky: Plane | float | None = None
+    sky_scale: float | None = None
+    noise: float | None = None
     mjd: float | None = None
     exposure: float | None = None
     time_scale: str = "UTC"

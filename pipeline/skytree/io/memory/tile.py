@@ -18,6 +18,7 @@ from skytree.core.pixels import Window
 from skytree.io.archives.masks import mask_rule
 from skytree.io.describe import NO_CARDS, ImageFile, Request
 from skytree.io.fits.header import Header
+from skytree.io.fits.structure import scan
 from skytree.io.memory.containers import Contents, cards_of, unpack, unpack_noise
 from skytree.io.memory.planes import ArrayReader, module_of
 from skytree.io.memory.psf import pictures_of
@@ -41,7 +42,8 @@ def tile_of(
     request = Request(
         reader.file.path, settings, {}, psf_image=config.psf.image, psf_stars=config.psf.stars
     )
-    tile = ImageFile(request, lambda _: reader.file).tile(reader.file.hdus[0])
+    opened = ImageFile(request, lambda path: reader.file if path == request.path else scan(path))
+    tile = opened.tile(reader.file.hdus[0])
     tile = replace(_with_lookup_tables(tile, wcs), name=settings.name or NAME)
 
     weights = flags = None

@@ -10,16 +10,15 @@ from functools import partial
 import numpy as np
 
 from skytree import science
-from skytree.core.given import Given
 from skytree.core.pixels import Pixels, PixelSource
 from skytree.io.plausible import check_gain, fwhm_in_pixels
 from skytree.io.psf.files import given_psf
-from skytree.io.psf.stars import given_stars
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
 from skytree.science.image.stack import Layer, Recipe, Stack
 from skytree.science.psf.pictures import pictures_of_sum
 from skytree.survey.job import Job
+from skytree.survey.tile.given import given_of, given_of_sum
 
 
 def calibrate_layers(job: Job) -> list[science.Calibration]:
@@ -73,7 +72,7 @@ def calibrate_detection(
         false_per_megapixel=job.config.detection.false_per_megapixel,
         fwhm=recipe.fwhm if is_given else None,
         psf_image=pictures_of_sum(recipe, source.shape) if is_pictured else None,
-        given=Given(stars=given_stars(job.tile)),
+        given=given_of_sum(job, job.tile),
         device=job.device,
     )
     return replace(calibration, widest_fwhm=layers[0].widest_fwhm)
@@ -94,17 +93,18 @@ def calibrate_band(
     """`source` is the pixels of `file`, on the device if they have been sent there."""
     psf, doubts = job.config.psf_of(band.band), check_gain(band, file)
     pictures, psf_doubts = given_psf(band, psf.oversampling)
-    calibration = science.calibrate(
-        source,
-        method=job.config.method,
-        gain=band.gain,
-        saturation=band.saturation,
-        false_per_megapixel=job.config.detection.false_per_megapixel,
-        fwhm=fwhm_in_pixels(band, psf.fwhm) if psf.fwhm else None,
-        psf_image=pictures,
-        given=Given(stars=given_stars(band)),
-        device=job.device,
-    )
+    with given_of(job, band) as given:
+        calibration = science.calibrate(
+            source,
+            method=job.config.method,
+            gain=band.gain,
+            saturation=band.saturation,
+            false_per_megapixel=job.config.detection.false_per_megapixel,
+            fwhm=fwhm_in_pixels(band, psf.fwhm) if psf.fwhm else None,
+            psf_image=pictures,
+            given=given,
+            device=job.device,
+        )
     return replace(calibration, notes=(*doubts, *psf_doubts, *calibration.notes))
 
 
