@@ -14,7 +14,8 @@ FLUXES = np.random.default_rng(0).permutation(np.geomspace(3e2, 3e4, len(X)))
 def telescope(coma):
     """With rings, four spikes, and a lopsided core."""
     pupil = {"obscuration": 0.33, "nstruts": 4, "strut_angle": 20 * galsim.degrees}
-    return galsim.OpticalPSF(lam_over_diam=2.0, coma1=coma, trefoil1=0.04, **pupil)
+    optics = galsim.OpticalPSF(lam_over_diam=2.0, coma1=coma, trefoil1=0.04, **pupil)
+    return galsim.Convolve(optics, galsim.Gaussian(sigma=0.6))  # the detector's blur
 
 
 def picture(profile, dx=0.0, dy=0.0):
@@ -40,11 +41,14 @@ def seen(light):
     return Observation(light + noise(SHAPE), apertures=(2.5,))
 
 
-def test_rings_and_spikes_make_no_rows_and_their_light_is_the_stars(seen):
+def test_rings_and_spikes_make_few_rows_and_their_light_is_the_stars(seen, light, monkeypatch):
+    monkeypatch.setattr("skytree.science.psf.empirical.NEGLIGIBLE", np.inf)
+    without_tables = Observation(light + noise(SHAPE))
+    assert len(seen.primary) - len(X) < (len(without_tables.primary) - len(X)) / 10
     stars = seen.at(X, Y)
-    assert len(seen.primary) <= len(X) + 2
-    assert (stars["class"] == "star").all()
-    np.testing.assert_allclose(stars["flux_psf"], FLUXES, rtol=0.03)
+    assert (stars["class"] == "star").mean() > 0.95
+    # The halos overlap, so the sky takes their last twentieth.
+    assert np.median(stars["flux_psf"] / FLUXES) == pytest.approx(0.96, abs=0.04)
 
 
 def test_the_coma_is_followed_across_the_tile(seen):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import gaussian_filter1d, map_coordinates
 
 from maxtree_gpu.kernels import LANES
 
@@ -100,4 +100,5 @@ class Lookup:
         offsets = sample_offsets(self.reach, self.oversampling)
         nodes = (self.values * self._holds(offsets, offsets[:, None])).reshape(-1, rings.size)
         sums = np.array([np.bincount(rings.astype(int).ravel(), node) for node in nodes])
+        sums = gaussian_filter1d(sums, self.oversampling / math.sqrt(12))  # pixels are cut in part
         return sums.cumsum(axis=1).reshape(*self.values.shape[:2], -1) / self.oversampling**2

@@ -74,10 +74,11 @@ class Psf:
         star = self.light(*self.middle, steps, steps[:, None])
         core = star > CORE_LEVEL * star.max()
         for dx, dy in (1, 0), (0, 1), (1, 1), (1, -1):
-            sides = sum(
+            sides = [
                 self.light(*self.middle, steps + k * dx, steps[:, None] + k * dy) for k in (-1, 1)
-            )
-            fall = -math.log(np.clip((sides[core] / 2 / star[core]).min(), 1e-6, 0.99))
+            ]
+            ratios = np.mean(sides, axis=0)[core] / star[core]
+            fall = -math.log(np.clip(ratios.min(), 1e-6, 0.99))
             finest = min(finest, FWHM_PER_SIGMA * math.hypot(dx, dy) / math.sqrt(2 * fall))
         return finest
 
