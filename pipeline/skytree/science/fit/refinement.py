@@ -31,7 +31,7 @@ from skytree.science.objects.forest import NONE, Forest
 
 # How many scales each later pass uses. The count is fixed, so that a source's neighbours do not
 # depend on the window.
-PASSES, CROWDED_PASSES = (5, 5), (5, 5, 1, 1)
+PASSES, CROWDED_PASSES = (5, 2), (5, 5, 1, 1)
 # The most sweeps: for new sources, after a change of some, and at the end.
 FIRST_SWEEPS, MENDING_SWEEPS, LAST_SWEEPS = 4, 2, 4
 FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did

@@ -6,7 +6,7 @@
 // In units of the noise. A wide filter sees a fainter step, so large models are drawn deeper.
 constexpr float FAINTEST = 0.03f, BRIGHTEST = 8e6f;
 constexpr float LEAST_RADII = 3.1f;  // core radii, which hold most of even the faintest model
-constexpr int ROWS_AHEAD = 12;
+constexpr int ROWS_AHEAD = 12, LONG_CHORD = 6;  // the second in vectors
 
 // Start fetching the pixels around a model, so that they are in the cache when its turn comes.
 DEVICE void foresee(Plane<int> image, Model model) {
@@ -15,6 +15,45 @@ DEVICE void foresee(Plane<int> image, Model model) {
     }
 }
 
+// One Gaussian of a model, row by row, as far as it stays above a level.
+struct Chords {
+    float height, level, end;  // `end` is the squared number of sigmas at which it falls to that
+    float xx, by_row, slant;   // its exponent is xx (dx - slant dy)^2 + by_row dy^2
+    float squared_sigma, decay;  // along a row; and the fall of its ratio from vector to vector
+
+    DEVICE void describe(const Mixture& mixture, int k, float least) {
+        const Mixture::Term& term = mixture.terms[k];
+        height = term.height, level = least, end = mixture.falls_to(k, least) + 0.1f;
+        xx = term.inverse.xx, squared_sigma = 1 / xx;
+        by_row = 1 / term.covariance.yy, slant = term.covariance.xy * by_row;
+        decay = in_lane(gaussian(filled(2 * LANES * LANES * xx)), 0);
+    }
+
+    // Add its light to the vectors from `first` to `last`, if the first lane of all is at `dx`.
+    DEVICE void add(float dx, float dy, int first, int last, Floats* row) const {
+        const float across = by_row * square(dy);
+        const auto at = [&](Floats u) { return height * gaussian(xx * square(u) + across); };
+        const auto offsets = [&](int v) { return lane_offsets() + (dx - slant * dy + v * LANES); };
+        const auto keep = [&](int v, Floats light) { row[v] += where(light > level, light, 0.0f); };
+        if (last - first < LONG_CHORD) {
+            ROLLED for (int v = first; v <= last; ++v) keep(v, at(offsets(v)));
+            return;
+        }
+        // From the crest outwards, each vector is the one before times a ratio that falls evenly.
+        const int crest = clip(round_down((slant * dy - dx + LANES / 2) / LANES), first, last + 1);
+        ROLLED for (int step = -1; step <= 1; step += 2) {
+            int v = step < 0 ? crest - 1 : crest;
+            const Floats u = offsets(v);
+            Floats light = at(u);
+            Floats ratio = gaussian(maximum(xx * LANES * (u * float(2 * step) + LANES), 0.0f));
+            ROLLED for (; first <= v && v <= last; v += step) {
+                keep(v, light);
+                light = light * ratio, ratio = ratio * decay;
+            }
+        }
+    }
+};
+
 // One of `teams` draws every so many of the rows.
 DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team, int teams,
                        Plane<int> image) {
@@ -22,30 +61,34 @@ DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team,
     const float core = core_radius(model), flux = absolute(model.flux);
     const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / flux;
     const float radius = clip(mixture.reach(level), LEAST_RADII * core, MOST_REACH);
-    // Each Gaussian ends at this level, and so within a squared distance.
-    const float cut = level / 6;
-    float ends[MANY];
-    for (int k = 0; k < mixture.count; ++k) {
-        ends[k] = mixture.terms[k].covariance.major() * (mixture.falls_to(k, cut) + 0.1f);
-    }
+    Chords terms[MANY];
+    ROLLED for (int k = 0; k < mixture.count; ++k) terms[k].describe(mixture, k, level / 6);
     if (model.flux < 0) sign = -sign;
 
+    Floats row[2 * int(MOST_REACH) / LANES + 2];
     const int top = maximum(round_nearest(model.y - radius), 0);
     const int bottom = minimum(round_nearest(model.y + radius), image.height - 1);
     for (int y = top + team; y <= bottom; y += teams) {
         const float dy = y - model.y, half = square_root(maximum(square(radius) - dy * dy, 0.0f));
+        const int left = maximum(-round_down(half - model.x), 0);
         const int right = minimum(round_down(model.x + half), image.width - 1);
-        for (int x = maximum(-round_down(half - model.x), 0); x <= right; x += LANES) {
-            const Floats dx = lane_offsets() + (x - model.x);
-            const float gap = maximum(maximum(x - model.x, model.x - x - (LANES - 1)), 0.0f);
-            Floats value = {};
-            for (int k = mixture.count - 1; k >= 0; --k) {
-                if (gap * gap + dy * dy >= ends[k]) continue;
-                const Mixture::Term& term = mixture.terms[k];
-                const Floats light = term.height * gaussian(term.inverse.form(dx, dy));
-                value += where(light > cut, light, 0.0f);
-            }
-            const Floats steps = minimum(value * flux, BRIGHTEST) * STEPS_PER_SIGMA + 0.5f;
+        if (right < left) continue;
+        const int most = (right - left) / LANES;
+        ROLLED for (int v = 0; v <= most; ++v) row[v] = filled(0);
+        int lit = most + 1, last_lit = -1;
+        ROLLED for (int k = 0; k < mixture.count; ++k) {
+            const Chords& term = terms[k];
+            const float squared = (term.end - term.by_row * square(dy)) * term.squared_sigma;
+            if (squared <= 0) continue;
+            const float crest = model.x - left + term.slant * dy, chord = square_root(squared);
+            const int first = int(maximum(crest - chord + 1, 0.0f) / LANES);
+            const int last = minimum(round_down((crest + chord) / LANES), most);
+            term.add(left - model.x, dy, first, last, row);
+            lit = minimum(lit, first), last_lit = maximum(last_lit, last);
+        }
+        ROLLED for (int v = lit; v <= last_lit; ++v) {
+            const int x = left + v * LANES;
+            const Floats steps = minimum(row[v] * flux, BRIGHTEST) * STEPS_PER_SIGMA + 0.5f;
             prefetch(image[y + ROWS_AHEAD] + x);
             add_lanes_atomically(image[y], x, image.width,
                                  where(x + lane_index() <= right, convert<Ints>(steps) * sign, 0));
