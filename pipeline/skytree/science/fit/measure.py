@@ -30,7 +30,10 @@ MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearl
 # A galaxy's total is half its curve of growth's at this excess of `chi2`, or at this roughness. At
 # the third, a fit has half failed: it says nothing of a source's PSF flux and spread either.
 MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
-GUEST, SURPLUS = 0.1, 0.6  # the blendedness, and the surplus, at which a sum is half set aside
+GUEST, APART = (
+    0.1,
+    0.25,
+)  # the blendedness, and the log of its ratio to the model, at which a sum is half set aside
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 
@@ -101,11 +104,11 @@ def measure(
     failed, rough = (np.maximum(share, on_lumps * has_segment) for share in (failed, rough))
     chosen = rough > 0.01
     summed = photometry.measure_some(exposure, labels, sources, segments, calibration, chosen)
-    # A guest's sum that is far above its model has taken in the host's light.
-    surplus = summed["flux_total"] / columns["flux_total"][chosen] - 1
+    # In a blend, a sum that is far from the model has gained or lost light at its segment's edge.
+    ratio = summed["flux_total"] / columns["flux_total"][chosen]
     is_guest = _step(fitted["blendedness"] / GUEST) * ~on_lumps
     for share in (failed, rough):
-        share[chosen] *= 1 - is_guest[chosen] * _step(surplus / SURPLUS)
+        share[chosen] *= 1 - is_guest[chosen] * _step(abs(np.log(ratio)) / APART)
     _blend(columns, summed, chosen, rough, "flux_total", "fluxerr_total")
     _blend(columns, summed, chosen, failed, "flux_psf", "fluxerr_psf")
     _blend(columns, summed, chosen, failed, "spread", "spread_error")

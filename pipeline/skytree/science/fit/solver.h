@@ -9,6 +9,7 @@ inline constexpr int MOST_STEPS = 12;
 inline constexpr float CONVERGED = 0.3f;  // a step that would lower chi-squared less is not taken
 // Weak Gaussian priors, which matter only where the data say little.
 constexpr float TYPICAL_LOG_SIZE = 0.35f, LOG_SIZE_SPREAD = 0.9f;
+constexpr float TAIL = 1.2f, TAIL_SLOPE = 0.4f;  // a galaxy that much larger may be far larger
 constexpr float TYPICAL_LOG_INDEX = 0.336f, LOG_INDEX_SPREAD = 0.55f;
 inline constexpr float ELLIPTICITY_SPREAD = 0.5f,
                        MOST_ELLIPTICITY = 6.0f;  // an axis ratio of 1 in 12
@@ -144,7 +145,9 @@ template <int N>
 DEVICE void add_galaxy_priors(Model model, Tether tether, Equations<N>& equations) {
     equations.add_prior(X, model.x - tether.x, tether.weight);
     equations.add_prior(Y, model.y - tether.y, tether.weight);
-    equations.add_prior(LOG_SIZE, model.log_size - TYPICAL_LOG_SIZE, 1 / square(LOG_SIZE_SPREAD));
+    const float excess = model.log_size - TYPICAL_LOG_SIZE - TAIL;
+    const float slope = excess > 0 ? TAIL_SLOPE : 1.0f;
+    equations.add_prior(LOG_SIZE, TAIL / slope + excess, square(slope / LOG_SIZE_SPREAD));
     equations.add_prior(E1, model.e1, 1 / square(ELLIPTICITY_SPREAD));
     equations.add_prior(E2, model.e2, 1 / square(ELLIPTICITY_SPREAD));
     equations.add_prior(LOG_INDEX, model.log_index - TYPICAL_LOG_INDEX,
