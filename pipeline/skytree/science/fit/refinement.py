@@ -124,7 +124,10 @@ class Refinement:
         scene.settle(MENDING_SWEEPS)
 
     def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
-        self._merge(*find_halos(self.scene, self.scene.rows >= len(self.wholes)))
+        rows = self.scene.rows
+        self._merge(
+            *find_halos(self.scene, rows >= len(self.wholes), self.attributes["contrast"][rows])
+        )
         fits, rows = self.scene.fits, self.scene.rows
         areas, noises = np.array([(scale.area, scale.noise) for scale in scales]).T
         noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)

@@ -20,6 +20,7 @@ MOST_HOST = 5.0  # in PSF widths; a sure host with a larger core could not take 
 SAMPLED = 4.0  # in its own core's radii; farther out, a guest is lost in the blocks of a host's fit
 CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
 HALO_RADII, HALO_CONTRAST = 1.7, 15.0  # in its core's radii; and the ratio of their S/N
+GROWN = 10.0  # times its branch's contrast
 LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
 MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
@@ -48,11 +49,20 @@ def find_redundant(
     return pairs.source, pairs.neighbour
 
 
-def find_halos(scene: Scene, is_later: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The later sources that only spread around a far brighter one; and those."""
+def find_halos(
+    scene: Scene, is_later: np.ndarray, contrast: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sources that only spread around a brighter one, or along one side of it; and those.
+
+    contrast: of each one's branch. A source that is fitted as far more has grown on another.
+    """
     snr, core, (halo, host, distance) = scene.fits["snr"], scene.fits["core"], scene.overlaps
     is_halo = is_later[halo] & (distance < HALO_RADII * core[halo]) & (core[halo] > 2 * core[host])
-    pairs = scene.overlaps.only(is_halo & (snr[host] > HALO_CONTRAST * snr[halo]))
+    is_halo &= snr[host] > HALO_CONTRAST * snr[halo]
+    has_grown = (snr > SURE) & (snr > GROWN * contrast) & ~is_starlike(scene.models)
+    has_grown &= scene.fits["lumps"] == 0
+    is_lobe = has_grown[halo] & (snr[host] > snr[halo]) & (distance < core[halo] + core[host])
+    pairs = scene.overlaps.only(is_halo | is_lobe)
     return pairs.only(strongest(pairs.source, snr[pairs.neighbour]))[:2]
 
 
