@@ -1,6 +1,6 @@
-"""What one tile asks of a card with `method: tree`, counted on the emulator. Needs g++.
+"""What one tile asks of a card, counted on the emulator. Needs g++.
 
-    python benchmarks/card_traffic.py IMAGE [--check-images NAME...]
+    python benchmarks/card_traffic.py IMAGE [--method tree] [--check-images NAME...]
 
 The host's time is a whole run's, from finding the file to merging the catalog, less all the time
 that the emulator spent standing in for the card. It is no measure of a card's own time.
@@ -23,9 +23,8 @@ from emulator.fake_cupy import traffic
 REPEATS = 3
 
 
-def run(image: Path, check_images: list[str], device: str) -> tuple[float, dict, bytes]:
+def run(image: Path, settings: dict, device: str) -> tuple[float, dict, bytes]:
     """The seconds on the host, the run's record and its catalog."""
-    settings = {"method": "tree", "output.report": False, "output.check_images": check_images}
     with tempfile.TemporaryDirectory() as out:
         traffic.reset()
         start = time.perf_counter()
@@ -34,8 +33,8 @@ def run(image: Path, check_images: list[str], device: str) -> tuple[float, dict,
         return seconds, finished.record, Path(out, "catalog.csv").read_bytes()
 
 
-def best(image: Path, check_images: list[str], device: str) -> tuple[float, dict, bytes]:
-    runs = [run(image, check_images, device) for _ in range(REPEATS)]  # the first also loads
+def best(image: Path, settings: dict, device: str) -> tuple[float, dict, bytes]:
+    runs = [run(image, settings, device) for _ in range(REPEATS)]  # the first also loads
     return min(runs, key=lambda result: result[0])
 
 
@@ -43,10 +42,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("image", type=Path)
     parser.add_argument("--check-images", nargs="*", default=["segmentation"], metavar="NAME")
+    parser.add_argument("--method", choices=["model", "tree"], default="model")
     options = parser.parse_args()
-    on_cpu, record, expected = best(options.image, options.check_images, "cpu")
+    settings = {"method": options.method, "output.report": False}
+    settings["output.check_images"] = options.check_images
+    on_cpu, record, expected = best(options.image, settings, "cpu")
     with fake_cupy.installed():
-        on_host, _, catalog = best(options.image, options.check_images, "cuda")
+        on_host, _, catalog = best(options.image, settings, "cuda")
     print(f"{record['rows']:,} rows, {'the same as' if catalog == expected else 'NOT'} the CPU's")
     print(f"{traffic.launches:,} launches and {traffic.waits:,} waits")
     for way, sizes in (("up", traffic.uploads), ("down", traffic.downloads)):

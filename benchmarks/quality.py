@@ -3,9 +3,9 @@
     python benchmarks/yardstick/fields.py FIELDS [--seed N]
     python benchmarks/quality.py FIELDS [--method tree] [--real FOLDER]
 
-It prints the yardstick's figures, with a * on any that misses its target; the class errors that
-each measure of size gives alone; and the false rate on pure noise. FOLDER holds the two SDSS frames
-with their reference catalogs, and `compare.py`.
+It prints the yardstick's figures, with a * on any that misses its target; the class errors with
+and without the tree's attributes; and the false rate on pure noise. FOLDER holds the two SDSS
+frames with their reference catalogs, and `compare.py`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import runpy
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from astropy.io import fits
@@ -54,21 +55,23 @@ def yardstick(fields: Path, method: str) -> None:
         missed = {claim.split()[0] for claim, holds in held.items() if not holds}
         for name in peers.keys() & ours.keys():
             cells[name, field] = f"{ours[name]:.3f}{'*' * (name in missed)} ({peers[name]:.3f})"
-        sizes.append(f"| {field} | {' | '.join(class_errors(truth, catalog))} |")
+        with mock.patch("skytree.science.objects.classes.MAX_BRANCH_SHARE", 0):
+            unaided = catalog_of(fields / f"{field}.fits", method)
+        sizes.append(f"| {field} | {' | '.join(class_errors(truth, catalog, unaided))} |")
     print("| Ours (the peers' best) |", " | ".join(best), "|")
     for name in RULES["model"]:
         print(f"| {name} |", " | ".join(cells.get((name, field), "") for field in best), "|")
-    print("\n| class_5, class_10 | area_ratio alone | spread alone | p_star |", *sizes, sep="\n")
+    print("\n| class_5, class_10 | area_ratio | p_star without it | p_star |", *sizes, sep="\n")
     print("\nblank:", catalog_of(fields / "blank.fits", method)["is_primary"].sum(), "primary rows")
 
 
-def class_errors(truth: Table, catalog: Table) -> list[str]:
+def class_errors(truth: Table, catalog: Table, unaided: Table) -> list[str]:
     """At the best cut, over the sources whose branches reach down to half their peak."""
-    catalog = catalog[~np.ma.getmaskarray(catalog["area_ratio"])]
-    errors = []
-    for starlike in (-catalog["area_ratio"], -catalog["spread"], catalog["p_star"].copy()):
-        catalog["p_star"] = starlike
-        figures = score(truth, catalog)
+    known = ~np.ma.getmaskarray(catalog["area_ratio"])
+    rows, errors = catalog[known], []
+    for starlike in (-catalog["area_ratio"], unaided["p_star"], catalog["p_star"]):
+        rows["p_star"] = starlike[known]
+        figures = score(truth, rows)
         errors.append(f"{figures['class_5']:.3f}, {figures['class_10']:.3f}")
     return errors
 

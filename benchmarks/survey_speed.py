@@ -4,15 +4,15 @@
     python benchmarks/survey_speed.py DIR [SECTION...] [--scale 0.1]
 
 race     32 tiles of 2048² against SExtractor (yardstick/race.py), and each stage's share
-seams    `cluster` in chunks of 600 pixels against the same tile whole; then an 8000² mosaic of
-         it in chunks of the default size, whose halos have no room to hold its giants
+copies   a patch of each field, tiled 3×3 with a period of 1,280 pixels: whether the copies agree
+chunks   `crowded` in chunks of 512 pixels against the same tile whole: time
 huge     a 20,000² tile against a 4096² one: memory per process, and time per pixel
 many     2,000 small tiles against 200: time per tile
 forced   the time that 300,000 positions on no tile add to 30 small tiles, and to 300
 start    one 512² image with the report off, and `skytree --help`
 
 Run it on an idle machine; `taskset -c 0,1` gives it two cores. `--scale` shrinks the inputs, to
-check the script itself. `huge` needs 5 GB in the temporary folder, and `seams` 4 GB of memory.
+check the script itself. `huge` needs 5 GB in the temporary folder.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import psutil
@@ -103,29 +103,33 @@ def race(fields: Path, work: Path, scale: float) -> None:
             print(f"    {stage:28} {seconds:5.1f} s {seconds / ours:4.0%}")
 
 
-def seams(fields: Path, work: Path, scale: float) -> None:
-    def primaries(image: Path, chunk_size: int) -> tuple[np.ndarray, ...]:
-        settings, out = {"output.report": False}, tempfile.mkdtemp(dir=work)
-        with mock.patch("skytree.survey.job.CELL_SIDE", chunk_size):  # which no setting moves
-            catalog = skytree.run(image, settings, out=out, quiet=True).catalog
-        rows = catalog[catalog["is_primary"]]
-        fluxes = (np.ma.filled(rows[name], np.nan) for name in ("flux_total", "fluxerr_total"))
-        return np.c_[rows["x"], rows["y"]], *fluxes
+def copies(fields: Path, work: Path, scale: float) -> None:
+    """The cells' borders fall differently in each copy. Rows near the patch's edge are left out."""
+    period = 64 * round(20 * scale)
+    for name in ("wide", "cluster"):
+        data, header = fits.getdata(fields / f"{name}.fits", "SCI", header=True)
+        fits.writeto(
+            image := work / f"{name}.fits", np.tile(data[:period, :period], (3, 3)), header
+        )
+        command, out = run_command(image, "--set", "output.report=false")
+        timed(*command)
+        rows = (catalog := skytree.open(out).catalog)[catalog["is_primary"]]
+        places, flux = np.c_[rows["x"], rows["y"]], np.ma.filled(rows["flux_total"], np.nan)
+        is_inner = (abs(places / period - 1.5) < 0.48).all(axis=1)
+        chosen = is_inner & np.ma.filled(rows["snr"] > 20, False)
+        steps = period * np.array([s for s in itertools.product((-1, 0, 1), repeat=2) if any(s)])
+        distance, twin = KDTree(places).query(places[chosen] + steps[:, None])
+        agree = (distance < 1) & (abs(flux[twin] / flux[chosen] - 1) < 0.05)
+        print(f"copies: {name}: {agree.mean():.1%} of {agree.size:,} within 5% (97%)")
 
-    def compare(image: Path, chunk_size: int) -> None:
-        whole, flux, error = primaries(image, 32768)
-        chunked, chunked_flux, _ = primaries(image, chunk_size)
-        distance, nearest = KDTree(chunked).query(whole)
-        change, rows = abs(chunked_flux[nearest] - flux), max(len(whole), len(chunked))
-        same = (distance <= 0.05) & (change <= 0.01 * abs(flux))
-        alike = (distance <= 1) & (change <= error)
-        print(f"seams: {image.name}: {len(whole)} rows whole, {len(chunked)} chunked")
-        print(f"  {same.sum() / rows:.2%} within 0.05 pixels and 1% (99.5% on `cluster`)")
-        print(f"  {alike.sum() / rows:.2%} within 1 pixel and the flux's error")
 
-    cluster = fields / "cluster.fits"
-    compare(cluster, 600)
-    compare(mosaic(cluster, round(8000 * scale), work / "mosaic.fits"), round(2560 * scale))
+def chunks(fields: Path, work: Path, scale: float) -> None:
+    image = Path(shutil.copy(fields / "crowded.fits", work))
+    whole, chunked = (
+        timed(*run_command(image, "--workers", "1", "--set", f"compute.chunk_size={size}")[0])
+        for size in (4096, 512)
+    )
+    print(f"chunks: {whole:.1f} s whole, and {chunked / whole:.2f} times that in chunks (1)")
 
 
 def mosaic(field: Path, side: int, path: Path) -> Path:
@@ -212,7 +216,9 @@ def start(fields: Path, work: Path, scale: float) -> None:
     print(f"  --help {statistics.median(helps):.2f} s (0.3)")
 
 
-SECTIONS = {section.__name__: section for section in (race, seams, huge, many, forced, start)}
+SECTIONS = {
+    section.__name__: section for section in (race, copies, chunks, huge, many, forced, start)
+}
 
 
 def main() -> None:
