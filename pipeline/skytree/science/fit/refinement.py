@@ -35,6 +35,7 @@ PASSES, CROWDED_PASSES = (5, 2), (5, 5, 1, 1)
 # The most sweeps: for new sources, after a change of some, and at the end.
 FIRST_SWEEPS, MENDING_SWEEPS, LAST_SWEEPS = 4, 2, 4
 FIT_SLACK = 0.3  # a fitted model may see a source this many sigmas worse than the filter did
+POINT_SLACK = 0.7  # a host's errors are seldom points
 SURE_CONTRAST = 6.0  # sigmas; the fit does not overrule the tree on so clear a peak
 ON_HOST = 2.0  # sigmas of a host's error that make a source its guest
 
@@ -133,7 +134,8 @@ class Refinement:
         noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)
         is_later = rows >= len(self.wholes)
         is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
-        least = np.maximum((scales[0].threshold - FIT_SLACK) * noise, fits["host_error"])
+        doubt = fits["host_error"] * np.where(self.scene.models["extended"], 1, POINT_SLACK)
+        least = np.maximum((scales[0].threshold - FIT_SLACK) * noise, doubt)
         least[is_sure | (fits["lumps"] > 0)] = -np.inf
         is_lost = ~(fits["snr"] > least)
         self._merge(*find_redundant(self.scene, least, rows >= first_new, is_later), is_lost)

@@ -21,6 +21,7 @@ SAMPLED = 4.0  # in its own core's radii; farther out, a guest is lost in the bl
 CONCENTRIC, DISC_OFFSET = 0.35, 0.25  # of a core's radius: the smaller one's, and a disc's
 HALO_RADII, HALO_CONTRAST = 1.7, 15.0  # in its core's radii; and the ratio of their S/N
 GROWN = 10.0  # times its branch's contrast
+MOST_DISC = 6.0  # times its nucleus's core; a wider model has only spread over the sky
 LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
 MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
@@ -130,6 +131,7 @@ def _restart_hosts(scene: Scene, pairs: Overlaps) -> None:
     flux, fits = scene.models["flux"], scene.fits
     guests, hosts, _ = pairs.only(strongest(pairs.neighbour, flux[pairs.source]))
     is_disc = (flux[guests] > flux[hosts]) & (fits["point_only"][hosts] == 0)
+    is_disc &= fits["core"][guests] < MOST_DISC * fits["core"][hosts]
     starts = np.where(is_disc, guests, hosts)
     models = scene.models[starts]
     models[["x", "y"]] = scene.models[["x", "y"]][hosts]
