@@ -9,7 +9,7 @@ inline constexpr int MOST_STEPS = 12;
 inline constexpr float CONVERGED = 0.3f;  // a step that would lower chi-squared less is not taken
 // Weak Gaussian priors, which matter only where the data say little.
 constexpr float TYPICAL_LOG_SIZE = 0.35f, LOG_SIZE_SPREAD = 0.9f;
-constexpr float TAIL = 1.2f, TAIL_SLOPE = 0.4f;  // a galaxy that much larger may be far larger
+constexpr float TAIL = 1.2f, TAIL_SLOPE = 0.3f;  // a galaxy that much larger may be far larger
 constexpr float TYPICAL_LOG_INDEX = 0.336f, LOG_INDEX_SPREAD = 0.55f;
 inline constexpr float ELLIPTICITY_SPREAD = 0.5f,
                        MOST_ELLIPTICITY = 6.0f;  // an axis ratio of 1 in 12
