@@ -6,6 +6,7 @@ import pytest
 
 from skytree import science
 from skytree.core.pixels import Pixels, Window
+from skytree.io.psf.pictures import pictures_from
 from skytree.science.shapes import carry_shapes
 from skytree.science.targets import Targets
 
@@ -29,7 +30,7 @@ def star(x, y, flux):
 def photometer(image, x, y, saturation=None, shapes=None, parents=None, **options):
     pixels, psf = Pixels(image), PSF.drawImage(nx=61, ny=61, scale=1).array.astype(float)
     calibration = science.calibrate(
-        pixels, gain=1e4, saturation=saturation, psf_image=psf / psf.sum(), device="cpu"
+        pixels, gain=1e4, saturation=saturation, psf_image=pictures_from(psf, 1, ""), device="cpu"
     )
     shapes = np.tile(POINT, (len(x), 1)) if shapes is None else shapes
     parents = np.full(len(x), -1) if parents is None else parents

@@ -12,7 +12,8 @@ SHAPE = (768, 768)
 
 @pytest.mark.parametrize("star_share", [0.85, 0.15], ids=["star field", "galaxy field"])
 def test_p_star_is_the_share_of_such_sources_that_are_stars(star_share, method):
-    rng, image, (x, y) = np.random.default_rng(0), noise(SHAPE), lattice(SHAPE, 26)
+    shape = (1408, 1408)  # for some 300 of the rarer class, whose purity is then known to 0.02
+    rng, image, (x, y) = np.random.default_rng(0), noise(shape), lattice(shape, 26)
     is_star = rng.random(len(x)) < star_share
     flux = 6 * STAR_NOISE * rng.uniform(0.01, 1, len(x)) ** -1.0
     add_stars(image, x[is_star], y[is_star], flux[is_star])

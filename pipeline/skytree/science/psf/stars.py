@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 from scipy.special import bdtrc
@@ -31,6 +32,7 @@ MIN_FWHM = 1.35  # pixels; anything sharper is taken for a hot pixel or a cosmic
 MAX_ELLIPTICITY = 0.6  # from the median
 SEQUENCE_WIDTH = 0.07  # half its width in log size, which allows for a drift of the seeing
 SAME_SHAPE = 0.15  # in ellipticity
+NARROW = 0.4  # of both: in steady seeing, bright stars stand out from compact galaxies only so
 MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
@@ -92,21 +94,25 @@ def _sequence(cores: np.ndarray, below: float) -> float | None:
     """The log size at which sources crowd far more tightly than galaxies do, if there is one."""
     best, best_chance = None, CHANCE
     log_sigma, e1, e2 = (cores[name].astype(np.float32) for name in SHAPE)
-    all_alike = (e1 - e1[:, None]) ** 2 + (e2 - e2[:, None]) ** 2 < SAME_SHAPE**2
-    all_alike &= abs(log_sigma - log_sigma[:, None]) < SEQUENCE_WIDTH
+    unlike = np.maximum(
+        ((e1 - e1[:, None]) ** 2 + (e2 - e2[:, None]) ** 2) / SAME_SHAPE**2,
+        ((log_sigma - log_sigma[:, None]) / SEQUENCE_WIDTH) ** 2,
+    )
     # Faint galaxies outnumber the stars, so the sequence may show only among the brightest.
-    for count in sorted({len(cores) >> halvings for halvings in range(5)} - {0}):
-        sizes, alike = cores["log_sigma"][:count], all_alike[:count, :count]
+    counts = sorted({len(cores) >> halvings for halvings in range(5)} - {0})
+    for width, count in product((1, NARROW), counts):
+        sizes, alike = cores["log_sigma"][:count], unlike[:count, :count] < width**2
         # How many sources lie below each one's size plus so many widths of the sequence.
         edges = np.array([-7, -1.5, -0.5, 0.5, 1.5, 7])[:, None] * SEQUENCE_WIDTH
         least, smaller, *steps, most = np.searchsorted(np.sort(sizes), sizes + edges)
         inside, nearby = np.count_nonzero(alike, axis=1), most - least
         # A galaxy has about one chance in twenty of matching another in both size and shape.
-        chance = bdtrc(inside - 2, nearby - 1, 1 / 20) * count
+        chance = bdtrc(inside - 2, nearby - 1, width**2 / 20) * count
         # Compact galaxies may outnumber the stars at every brightness, but a gap lies between them.
         on_it, above = np.diff(steps, axis=0)
         apart = on_it - above > GAP_SIGMAS * np.sqrt(on_it + above)
-        tight = (inside >= MIN_STARS) & ((inside > nearby / 4) | apart) & (smaller < inside / 2)
+        tight = (inside >= MIN_STARS) & (smaller < inside / 2)
+        tight &= (inside > width * nearby / 4) | apart
         score = np.where(tight & (sizes < below), chance, 1.0)
         if score.min() < best_chance:
             centre = np.lexsort([-inside, score])[0]
