@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +47,8 @@ class TileModel:
         sky = self.background
         arrays: dict[str, Any] = {"format": FORMAT, "level": sky.level, "noise": sky.noise}
         arrays |= {"mesh": sky.sky.values, "cell": sky.sky.cell}
+        if sky.offsets:
+            arrays |= {f"offsets_{name}": values for name, values in sky.offsets._asdict().items()}
         arrays |= {f"psf_{name}": values for name, values in self.psf.as_arrays().items()}
         np.savez(folder / TILE_MODEL, **arrays)
 
@@ -54,6 +56,7 @@ class TileModel:
     def load(cls, folder: Path) -> TileModel:
         from skytree.science.image.background import Background
         from skytree.science.image.mesh import Mesh
+        from skytree.science.image.offsets import Offsets
         from skytree.science.psf.profile import Psf
 
         path = folder / TILE_MODEL
@@ -65,6 +68,9 @@ class TileModel:
                     )
                 mesh = Mesh(stored["mesh"], int(stored["cell"]))
                 level, noise = float(stored["level"]), float(stored["noise"])
+                offsets = None
+                if "offsets_rows" in stored:
+                    offsets = Offsets(*(stored[f"offsets_{name}"] for name in Offsets._fields))
                 psf = {k.removeprefix("psf_"): stored[k] for k in stored if k.startswith("psf_")}
         except FileNotFoundError:
             raise SkytreeError(
@@ -74,4 +80,4 @@ class TileModel:
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise SkytreeError(f"{path}: is damaged; run the survey again") from None
         sky = Background(level, mesh, noise, None, 1.0, False, None, np.zeros((1, 1)), ())
-        return cls(sky, Psf.from_arrays(psf))
+        return cls(replace(sky, offsets=offsets), Psf.from_arrays(psf))

@@ -30,3 +30,5 @@ class Flag(IntFlag):
         "The tile has too few stars to measure its PSF, so only plain galaxies have a class",
     )
     UNCONVERGED = 1 << 11, "The fit was still moving when it was stopped (`method: model`)"
+    TRAIL = 1 << 12, "Lies on a satellite's trail, which was subtracted"
+    NEBULA = 1 << 13, "Lies among nebulae or fringes, where wide light was taken for sky"

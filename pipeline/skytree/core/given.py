@@ -19,6 +19,7 @@ class Given:
     threshold: in sigmas, through the finest filter.
     crowded: whether the sources are mostly stars, which blend.
     stars: (n, 2), the x and y of the only stars to measure the PSF on.
+    artefacts: whether to look for trails, nebulae and the readout's faults.
     """
 
     sky: float | PixelSource | None = None
@@ -27,6 +28,7 @@ class Given:
     threshold: float | None = None
     crowded: bool | None = None
     stars: np.ndarray | None = None
+    artefacts: bool = True
 
 
 NOTHING = Given()

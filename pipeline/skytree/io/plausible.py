@@ -1,8 +1,10 @@
-"""Whether a given PSF width and gain can be true of a tile. Either, if wrong, ruins its catalog."""
+"""Whether a tile's pixels, given PSF width and gain can be right. If not, its catalog is ruined."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -18,6 +20,7 @@ LEAST_FWHM = 0.68
 LEAST_ELECTRONS, FEW_ELECTRONS = 1e-3, 0.1
 MOST_ELECTRONS = 1e7  # the noise of 10¹⁴ a pixel
 SAMPLE_SHAPE, SAMPLES = (32, 256), 4
+MOSAIC, LEAST_SQUARES = 0.5, 1000  # a pattern's height in the pixels' sigmas; the 2×2 squares seen
 
 
 def fwhm_in_pixels(tile: Tile, fwhm: Length) -> float:
@@ -56,17 +59,44 @@ def check_gain(tile: Tile, source: PixelSource) -> list[str]:
     return []
 
 
+def check_mosaic(tile: Tile, source: PixelSource) -> None:
+    """Raises for a colour camera's raw frame, whose level repeats every 2×2 pixels.
+
+    Odd and even columns differ in many detectors, and so do rows. But no readout makes a
+    chequerboard, and filters of three colours do unless the sky's green is the mean of the others.
+    """
+    squares = []
+    for pixels in _samples(source):
+        data = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]
+        a, b, c, d = (data[i::2, j::2].ravel() for i in (0, 1) for j in (0, 1))
+        terms = np.array([a - b - c + d, a + b - c - d, a - b + c - d])
+        squares.append(terms[:, np.isfinite(terms[0]) & (terms[0] != 0)])
+    if not squares or (terms := np.hstack(squares)).shape[1] < LEAST_SQUARES:
+        return
+    middles = np.median(terms, axis=1)
+    sigmas = 1.48 * np.median(abs(terms - middles[:, None]), axis=1)
+    chequer, *stripes = abs(middles) > MOSAIC * sigmas
+    # A slope differs between neighbouring rows and columns too, but has no chequerboard at all.
+    if chequer or (all(stripes) and abs(middles[0]) > MOSAIC / 5 * sigmas[0]):
+        raise SkytreeError(
+            f"{tile.image}: the level repeats every 2×2 pixels, as in a colour camera's raw Bayer "
+            "mosaic; debayer it or bin it 2×2 first"
+        )
+
+
+def _samples(source: PixelSource) -> Iterator[np.ndarray]:
+    """A few small windows whose pixels vary."""
+    windows = list(Window.whole(source.shape).split(*SAMPLE_SHAPE))
+    order = np.random.default_rng(0).permutation(len(windows))
+    every = (to_host(source.read(windows[index]).data).astype(float) for index in order)
+    return islice((data for data in every if (abs(np.diff(data)) > 0).any()), SAMPLES)
+
+
 def _typical_step(source: PixelSource) -> float:
     """The median difference of neighbouring pixels that differ; NaN if none do.
 
     That is 0.95 σ for Gaussian noise, and one count where photons are sparse.
     """
-    windows = list(Window.whole(source.shape).split(*SAMPLE_SHAPE))
-    samples: list[np.ndarray] = []
-    for index in np.random.default_rng(0).permutation(len(windows)):
-        steps = abs(np.diff(to_host(source.read(windows[index]).data).astype(float)))
-        if (steps := steps[steps > 0]).size:
-            samples.append(steps)
-        if len(samples) == SAMPLES:
-            break
+    steps = [abs(np.diff(data)) for data in _samples(source)]
+    samples = [step[step > 0] for step in steps]
     return float(np.median(np.concatenate(samples))) if samples else math.nan

@@ -5,26 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from maxtree_gpu.backend import Array, Backend
 from skytree.core.exposure import Exposure
 from skytree.core.given import NOTHING, Given
-from skytree.core.pixels import Pixels, PixelSource, Window
+from skytree.core.pixels import PixelSource, Window
 from skytree.core.psf import PsfPictures
-from skytree.science.detect.noise import false_rate, filtered_noise, measure_scales, white_scales
+from skytree.science.artefacts.nebulae import find_nebulae
+from skytree.science.detect.noise import (
+    false_rate,
+    filtered_noise,
+    for_photons,
+    measure_scales,
+    white_scales,
+)
 from skytree.science.detect.significance import MAX_CELL, Pyramid, Scale, scales_for
 from skytree.science.detect.trees import FILTER_WIDTHS
-from skytree.science.image.background import (
-    Background,
-    dead_depth,
-    is_padded,
-    lacks_photons,
-    measure_background,
-)
-from skytree.science.image.cells import summarise
+from skytree.science.image.background import Background
+from skytree.science.image.detector import measure_detector
 from skytree.science.image.exposure import Detector, expose
 from skytree.science.image.mesh import Mesh
 from skytree.science.psf.choice import choose_psf, windows_with
@@ -90,8 +90,10 @@ class Calibration:
         """Filters of so many PSF widths, with the noise and the thresholds of these images."""
         scales = scales_for(self.psf.fwhm, widths)
         if self.known_noise:
-            return white_scales(scales, self.false_per_megapixel)
-        return measure_scales(pyramids, scales, self.false_per_megapixel, quiet)
+            scales = white_scales(scales, self.false_per_megapixel)
+        else:
+            scales = measure_scales(pyramids, scales, self.false_per_megapixel, quiet)
+        return tuple(for_photons(scale, self.detector.sky_photons) for scale in scales)
 
     def window_around(self, core: Window) -> Window:
         """The pixels needed to extract a core's sources: a halo around it and any large source.
@@ -165,37 +167,6 @@ def _empty(shape: tuple[int, int]) -> Calibration:
     )
 
 
-def _mask(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Array:
-    return expose(pixels, window, detector, backend).mask
-
-
-def _measure_detector(
-    source: PixelSource, backend: Backend, given: Given, notes: list[str]
-) -> Detector | None:
-    """The sky and the pixels' noise: once to find any dead pixels, and then without them."""
-    cells = summarise(source, backend)
-    background = measure_background(cells, source.shape, given)
-    if background is None:
-        return None
-    depth, padded = dead_depth(cells, background), is_padded(cells, background)
-    detector = Detector(background, background.noise, dead_depth=depth, padded=padded)
-    if depth or padded:
-        cells = summarise(source, backend, partial(_mask, detector=detector, backend=backend))
-        dead = background.usable_pixels - int(cells["good"].sum())
-        if (background := measure_background(cells, source.shape, given)) is None:
-            return None
-        detector = replace(detector, background=background, unit=background.noise)
-        if dead:
-            notes.append(f"masked {dead:,} pixel{'s' * (dead > 1)} as dead or as fill values")
-        else:
-            detector = replace(detector, dead_depth=None, padded=False)
-    if background.uneven:
-        notes.append("the sky is uneven, so light over about 200 pixels wide is taken for sky")
-    if lacks_photons(cells):
-        notes.append("most pixels hold one value, so the noise is not Gaussian; bin the image")
-    return detector
-
-
 def measure_tile(
     source: PixelSource,
     backend: Backend,
@@ -208,15 +179,14 @@ def measure_tile(
     given: Given = NOTHING,
 ) -> Calibration:
     notes: list[str] = []
-    detector = _measure_detector(source, backend, given, notes)
-    if detector is None:
+    if (measured := measure_detector(source, backend, saturation, given, notes)) is None:
         return _empty(source.shape)
+    detector, binned = measured
     background = detector.background
-    if saturation is None or (background.ceiling or math.inf) < saturation:
-        saturation = background.ceiling
-    detector = replace(detector, saturation=saturation)
-    rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
-    unit = detector.unit * max(rough, 0.5)
+    unit = detector.unit
+    if not detector.counts:
+        rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
+        unit *= max(rough, 0.5)
     if given.noise and not 1 / NOISE_DISAGREES < given.noise / unit < NOISE_DISAGREES:
         notes.append(f"input.noise is {given.noise:.4g}, but the pixels show about {unit:.4g}")
     detector = replace(detector, unit=given.noise or unit)
@@ -226,8 +196,13 @@ def measure_tile(
     starry = [expose(source.read(window), window, detector, backend) for window in windows]
     psf = choose_psf(starry, source.shape, fwhm, psf_image, notes, given.stars)
     del starry
+    # Only now, since tracing their light would take some of the PSF's wings.
+    if binned is not None and given.sky is None and (nebulae := find_nebulae(binned, psf.fwhm)):
+        detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=nebulae))
+        notes.append(nebulae.note)
     if given.crowded is not None:
         psf = replace(psf, mostly_stars=given.crowded)
+    gain = detector.gain or gain
     if gain is None and background.level > MIN_SKY_SNR * detector.unit:
         gain = background.level / detector.unit / detector.unit
     if background.weights_hold_photons:
@@ -237,7 +212,7 @@ def measure_tile(
             "no gain is known, so errors leave out the sources' own photons; set input.gain"
         )
     sharpest = (SHARPEST if psf.trusted else SHARPEST_GUESSED) * psf.finest_fwhm
-    detector = replace(detector, gain=gain, sharpest=sharpest)
+    detector = replace(detector, gain=gain, sharpest=None if detector.counts else sharpest)
     if given.threshold is not None:
         false_per_megapixel = false_rate(scales_for(psf.fwhm, FILTER_WIDTHS), given.threshold)
     draft = Calibration(
@@ -247,7 +222,7 @@ def measure_tile(
         (),
         tuple(notes),
         false_per_megapixel=false_per_megapixel,
-        known_noise=given.noise is not None,
+        known_noise=given.noise is not None or detector.counts,
     )
     first, *others = draft.scales_in(noise_pyramids(source, detector, backend), FILTER_WIDTHS)
     scales = replace(first, threshold=given.threshold or first.threshold), *others

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maxtree_gpu.backend import Array
+from skytree.catalog.flags import Flag
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.science.calibration import Calibration
@@ -16,7 +17,7 @@ from skytree.science.objects.segments import SCALE_BITS, runs_of
 
 Columns = dict[str, np.ndarray]
 
-BRIGHT_STAR = 8  # the bit of the mask image, beside those of an exposure's mask
+BRIGHT_STAR, TRAIL, NEBULA = 8, 16, 32  # the mask image's bits, beside an exposure's own
 
 
 class Runs(NamedTuple):
@@ -73,7 +74,10 @@ class Extraction:
         inner, unit = self.core.within(self.exposure.window).slices, calibration.detector.unit
         if name == "mask":
             stars = np.isin(self.segmentation, self.saturated_keys)
-            return to_host(self.exposure.mask)[inner] | np.uint8(BRIGHT_STAR) * stars
+            flags = calibration.detector.artefacts.flags_at(*np.ogrid[self.core.slices][::-1])
+            marks = {BRIGHT_STAR: stars, TRAIL: flags & Flag.TRAIL, NEBULA: flags & Flag.NEBULA}
+            bits = sum(np.uint8(bit) * (marked > 0) for bit, marked in marks.items())
+            return to_host(self.exposure.mask)[inner] | bits
         if name == "sky":
             return calibration.detector.background.sky_over(self.core).astype(np.float32)
         if name == "significance":

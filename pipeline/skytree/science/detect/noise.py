@@ -120,6 +120,23 @@ def white_scales(scales: Sequence[Scale], false_per_megapixel: float) -> tuple[S
     return tuple(replace(s, threshold=height) for s, height in zip(scales, heights, strict=True))
 
 
+def for_photons(scale: Scale, sky_photons: float) -> Scale:
+    """With its threshold raised until Poisson's tail beyond it is as small as a Gaussian's was.
+
+    If K(s) is the cumulant generating function of the filtered sky, a height K′(s) is as rare as
+    √(2 (s K′ − K)) sigmas of a Gaussian: the saddlepoint approximation (Daniels 1954).
+    """
+    if math.isinf(sky_photons):
+        return scale
+    photons, taps = sky_photons * scale.binning**2, scale.taps.astype(float)
+    one = np.outer(taps, taps).ravel() / (taps @ taps) / math.sqrt(photons)  # sigmas for a photon
+    slopes = np.geomspace(1e-3, 30, 200) / one.max()
+    growth = np.expm1(exponents := np.outer(slopes, one))
+    heights = photons * growth @ one
+    sigmas = np.sqrt(2 * (slopes * heights - photons * (growth - exponents).sum(axis=1)))
+    return replace(scale, threshold=float(np.interp(scale.threshold, sigmas, heights)))
+
+
 def grown_noise(finer: Any, measured: Any, samples: float) -> Any:
     """A wide filter has few samples, so its noise leans on that of the next finer one."""
     trust = samples / (samples + 1 / (4 * GROWTH_SPREAD**2))

@@ -14,6 +14,7 @@ from skytree.core.given import NOTHING, Given
 from skytree.core.pixels import PixelSource, Window
 from skytree.science.image.cells import CELL, strips
 from skytree.science.image.mesh import Mesh, fill_gaps
+from skytree.science.image.offsets import Offsets
 
 DEAD_SIGMAS = 8.0  # noise never takes a pixel this far below the sky
 SAME_NOISE = 0.06  # cells this close to the tile's typical noise differ from it only by chance
@@ -54,6 +55,7 @@ class Background:
     brightest_cells: tuple[Window, ...] = ()
     uneven: bool = False  # the sky is far from a plane, so its map also takes up wide sources
     steps: Mesh | None = None  # 1 beside a step in the depth, where `noise_map` errs high
+    offsets: Offsets | None = None  # the readout's, which `sky` is measured without
 
     @property
     def usable_pixels(self) -> int:
@@ -65,7 +67,8 @@ class Background:
 
     def sky_over(self, window: Window) -> np.ndarray:
         """The sky at each pixel, in the tile's units."""
-        return self.level + self.noise * self._wider_sky.over(self._shifted(window)).astype(float)
+        sky = self.level + self.noise * self._wider_sky.over(self._shifted(window)).astype(float)
+        return sky + self.offsets.over(window) if self.offsets else sky
 
     def is_level(self, window: Window, backend: Backend) -> Array | bool:
         """Whether each pixel is away from steps in the depth, and so can show the true noise."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from maxtree_gpu.backend import Backend
 from maxtree_gpu.kernels import Kernels, vectors
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, Window
+from skytree.science.artefacts.search import Artefacts
 from skytree.science.image.background import DEAD_SIGMAS, Background
 from skytree.science.image.transfer import or_empty, to_device
 from skytree.science.psf.profile import FWHM_PER_SIGMA
@@ -28,6 +29,8 @@ class Detector:
     sharpest: the least FWHM, in pixels, that light from the sky can have.
     dead_depth: how far below the sky a dead pixel lies, in the background's sigmas, if any does.
     padded: whether some of the tile holds one value in place of data.
+    sky_photons: in each pixel, if they are so few that the noise is skewed.
+    counts: whether the pixels are whole photons with no other noise.
     """
 
     background: Background
@@ -37,12 +40,19 @@ class Detector:
     sharpest: float | None = None
     dead_depth: float | None = None
     padded: bool = False
+    sky_photons: float = math.inf
+    counts: bool = False
+    artefacts: Artefacts = field(default_factory=Artefacts)
 
 
 def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Exposure:
     """Subtract the sky, scale to the noise, and mask and fill in the defects."""
     pixels = to_device(pixels, backend)
-    exposure = _normalise(pixels, window, detector, backend)
+    exposure = _normalise(
+        detector.artefacts.mend(pixels, window, backend), window, detector, backend
+    )
+    for trail in detector.artefacts.trails:
+        trail.subtract(exposure, detector.unit)
     image, weight, mask, items = (
         exposure.image,
         exposure.weight,
@@ -60,6 +70,8 @@ def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend)
         falloff = math.exp(-0.5 * (FWHM_PER_SIGMA / detector.sharpest) ** 2)
         backend.run(KERNELS.mark_cosmic_rays, items, image, weight, falloff, mask)
         backend.run(KERNELS.clear_masked, items, mask, image, weight)
+    if detector.artefacts.nebulae:
+        detector.artefacts.nebulae.subtract(exposure)
     for direction in ((0, 1), (1, 0)):
         backend.run(KERNELS.fill_gaps, items, mask, *direction, image)
     return exposure

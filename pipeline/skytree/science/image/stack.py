@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -95,7 +95,10 @@ class Stack:
 def _planes(layer: Layer, source: PixelSource, needed: Window) -> tuple[Window, list[np.ndarray]]:
     """A window with a margin, and there the light in units of the noise, weight and saturation."""
     window = needed.grown(MARGIN, source.shape)
-    exposure = expose(source.read(window), window, layer.calibration.detector, HOST)
+    # Nebulae are left in, for the sum's own calibration to find.
+    detector = layer.calibration.detector
+    detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=None))
+    exposure = expose(source.read(window), window, detector, HOST)
     saturated = exposure.mask & SATURATED > 0
     return window, [exposure.image, exposure.weight + saturated, saturated]
 

@@ -33,7 +33,8 @@ def describe_branches(
         "key": keys_at(x, y, scale, calibration.shape),
         "peak_x": x.astype(np.int64),
         "peak_y": y.astype(np.int64),
-        "flags": np.int32(Flag.DIFFUSE) * (scale >= DIFFUSE_SCALE),
+        "flags": np.int32(Flag.DIFFUSE) * (scale >= DIFFUSE_SCALE)
+        | calibration.detector.artefacts.flags_at(x, y),
         # Through its own filter, a Gaussian's photons count as 4/3 of the flat level that it gives.
         "snr": forest.snr / np.sqrt(1 + 4 / 3 * level * exposure.inverse_gain),
         "filter_fwhm": width,

@@ -11,7 +11,7 @@ import numpy as np
 
 from skytree import science
 from skytree.core.pixels import Pixels, PixelSource
-from skytree.io.plausible import check_gain, fwhm_in_pixels
+from skytree.io.plausible import check_gain, check_mosaic, fwhm_in_pixels
 from skytree.io.psf.files import given_psf
 from skytree.io.source import open_tile
 from skytree.io.tile import Tile
@@ -91,6 +91,7 @@ def calibrate_band(
     job: Job, band: Tile, file: PixelSource, source: PixelSource
 ) -> science.Calibration:
     """`source` is the pixels of `file`, on the device if they have been sent there."""
+    check_mosaic(band, file)
     psf, doubts = job.config.psf_of(band.band), check_gain(band, file)
     pictures, psf_doubts = given_psf(band, psf.oversampling)
     with given_of(job, band) as given:
