@@ -169,6 +169,9 @@ class Detection:
         "Whether the sources are mostly stars, so that a blend is split into points.",
         unset="if three quarters of the bright ones are",
     )
+    artefacts: bool = key(
+        True, BOOLEAN, "Whether to take out trails, nebulae, stripes, steps and overscan."
+    )
     band: str | None = key(
         None,
         BAND,

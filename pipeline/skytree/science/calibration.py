@@ -197,7 +197,8 @@ def measure_tile(
     psf = choose_psf(starry, source.shape, fwhm, psf_image, notes, given.stars)
     del starry
     # Only now, since tracing their light would take some of the PSF's wings.
-    if binned is not None and given.sky is None and (nebulae := find_nebulae(binned, psf.fwhm)):
+    is_open = given.sky is None and given.sky_scale is None
+    if is_open and binned and (nebulae := find_nebulae(binned, psf.fwhm)):
         detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=nebulae))
         notes.append(nebulae.note)
     if given.crowded is not None:

@@ -30,7 +30,7 @@ CORE, MOST_CORE = 5.0, 0.05  # a galaxy is so many times its median on such a sh
 COARSE, NEAR = 8, 5  # bins along a cell of the map of nebulae, and cells along a neighbourhood
 COVERED = 0.15  # the share of a neighbourhood that is filaments, in a nebula
 BROAD = 4  # bins along a cell of the glow
-FLAT = 0.25  # the most that a ghost's light varies, as a share of it
+FLAT = 1.5  # the most that a ghost's quartiles differ by
 MOST_OF_TILE = 0.4  # if they cover more, so does their glow
 BIAS = 0.45  # of the highest median in pure noise, in the sigmas of a cell
 DOUBT = 0.9  # the share of a crest that is added to the noise
@@ -87,20 +87,14 @@ def find_nebulae(binned: Binned, fwhm: float) -> Nebulae | None:
     roughness = abs(level - smooth)
     least = LIT * scatter(roughness[known])
     labels, _ = ndimage.label(excess > least, np.ones((3, 3)))
-    areas, sums, squares = (
-        np.bincount(labels.ravel(), values)
-        for values in (None, excess.ravel(), excess.ravel() ** 2)
-    )
-    is_large = (areas >= LEAST_AREA) & (np.arange(len(areas)) > 0)
-    # A ghost is clear of the noise, and its top is flat as no galaxy's is.
-    is_ghost = is_large & (sums > 2 * least * areas) & (areas * squares < (1 + FLAT**2) * sums**2)
+    labels *= (np.bincount(labels.ravel()) >= LEAST_AREA)[labels]
     filaments = binned.fringes[:: 2 * cell // BIN, :: 2 * cell // BIN].copy()
-    if _covered(is_large[labels]).any():
+    if _covered(labels > 0).any():
         glow = ndimage.gaussian_filter(broad, 2)
-        for label, box in enumerate(ndimage.find_objects(labels * is_large[labels]), 1):
+        for label, box in enumerate(ndimage.find_objects(labels), 1):
             if box and _is_filament(inside := labels[box] == label, excess[box], roughness[box]):
                 filaments[box] |= inside & ~_has_core(inside, box, excess, glow)
-    covered, ghosts = _covered(filaments), _shares(is_ghost[labels]) > 0
+    covered, ghosts = _covered(filaments), _shares(_ghosts(labels, excess / (least + 1e-9))) > 0
     if not (covered | ghosts).any():
         return None
     # Out past the glow that the filaments lie in.
@@ -108,6 +102,15 @@ def find_nebulae(binned: Binned, fwhm: float) -> Nebulae | None:
     covered |= ndimage.maximum_filter(ghosts, 3)
     share = ndimage.uniform_filter(covered.astype(np.float32), 3).round(3)
     return Nebulae(Mesh(share, 2 * cell * COARSE), cell)
+
+
+def _ghosts(labels: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The bins of the regions that are well above the isophote, and flat as no galaxy is."""
+    owners, values = labels[labels > 0], heights[labels > 0]
+    values = values[np.lexsort([values, owners])]
+    numbers, areas = np.unique(owners, return_counts=True)
+    low, high = (values[np.cumsum(areas) - areas + k * areas // 4] for k in (1, 3))
+    return np.isin(labels, numbers[(low > FLAT) & (high < FLAT * low)], kind="table")
 
 
 def _shares(bins: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from maxtree_gpu.backend import Backend
 from maxtree_gpu.kernels import Kernels
@@ -93,6 +94,13 @@ def scatter(values: np.ndarray) -> float:
     known = values[np.isfinite(values)]
     sample = abs(known[:: len(known) // MOST_SAMPLES | 1])
     return SIGMA_PER_MAD * float(np.median(sample)) if len(known) else np.nan
+
+
+def local_scatter(changes: np.ndarray) -> np.ndarray:
+    """That of a profile's changes around each one. It grows with crowding and with noise."""
+    padded = np.pad(abs(changes), ((0, 0), (0, -changes.shape[1] % RUN)), "reflect")
+    sizes = np.nan_to_num(median(padded.reshape(len(padded), -1, RUN), 2))
+    return SIGMA_PER_MAD * ndimage.maximum_filter1d(sizes, 3).repeat(RUN, 1)[:, : changes.shape[1]]
 
 
 def median(values: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy import ndimage
 from maxtree_gpu.backend import Backend
 from maxtree_gpu.kernels import Kernels, vectors
 from skytree.core.pixels import Pixels, Window
-from skytree.science.artefacts.profiles import RUN, SIGMA_PER_MAD, Profiles, Reader, median, scatter
+from skytree.science.artefacts.profiles import RUN, Profiles, Reader, local_scatter, median, scatter
 from skytree.science.artefacts.steps import find_blocks
 from skytree.science.artefacts.unexposed import find_floor
 from skytree.science.image.offsets import Offsets
@@ -20,7 +20,8 @@ KERNELS = Kernels(__file__)
 MIN_RUNS = 4  # in a line, for its own level to be told from that of the sources on it
 # Times the scatter between lines that their noise explains, and more by chance if they are few.
 STRIPED, CHANCE = 1.15, 4.0
-STRIPE_SCALE = 65  # lines; what is wider is left to the sky
+STRIPE_SCALE = 129  # lines; what is wider is left to the sky
+WILD_STRIPE = 5.0  # times the stripes' scatter; a higher one is a source that fills the line
 MEDIAN_ERROR = 1.25  # over that of the mean
 BAD_LEVEL, BAD_ERRORS = 1.0, 5.0  # the least offset of a bad line, in pixels' and its own sigmas
 BAD_RUNS, SHARP = 3, 0.7  # its least length; and the share of its offset that its neighbours lack
@@ -91,7 +92,7 @@ def find_readout(profiles: Profiles, reader: Reader, levels: bool) -> Readout | 
 def _stripes(profile: np.ndarray) -> np.ndarray:
     """Each line's offset from those around it, if lines differ by more than their noise."""
     none, (runs, lines) = np.zeros(profile.shape[1], np.float32), profile.shape
-    if runs < MIN_RUNS or lines < STRIPE_SCALE:
+    if runs < MIN_RUNS or lines < RUN:
         return none
     # Over a few lines, since neighbours may share their offsets.
     changes = profile[:, 4::2] - profile[:, :-4:2]
@@ -103,22 +104,19 @@ def _stripes(profile: np.ndarray) -> np.ndarray:
         return none
     filled = np.where(np.isnan(profile), np.nan_to_num(median(profile, 1))[:, None], profile)
     smooth = [ndimage.median_filter(run, STRIPE_SCALE, mode="reflect") for run in filled]
-    return (1 - ratio**-2) * np.nan_to_num(median(profile - smooth))
+    stripes = (1 - ratio**-2) * np.nan_to_num(median(profile - smooth))
+    return stripes.clip(-(most := WILD_STRIPE * scatter(stripes)), most)
 
 
 def _bad_lines(profile: np.ndarray) -> list[tuple[tuple[int, int], tuple[int, int]]]:
     """The pixels along and across each stretch that stands out more sharply than light can."""
-    if len(profile) < BAD_RUNS or profile.shape[1] < STRIPE_SCALE:
+    if len(profile) < BAD_RUNS or profile.shape[1] < RUN:
         return []
     # A line with the next but one on each side, so that two bad ones may be neighbours.
     padded = np.pad(profile, ((0, 0), (2, 2)), "reflect")
     before, after = padded[:, :-4], padded[:, 4:]
     excess = profile - profile.clip(np.minimum(before, after), np.maximum(before, after))
-    # Against the scatter of the lines around, which is greater in a crowd or where it is shallow.
-    changes = np.pad(abs(after - profile), ((0, 0), (0, -profile.shape[1] % RUN)), "reflect")
-    spread = median(changes.reshape(len(profile), -1, RUN), 2) * SIGMA_PER_MAD / np.sqrt(2)
-    spread = ndimage.maximum_filter1d(np.nan_to_num(spread), 3).repeat(RUN, axis=1)
-    least = np.maximum(BAD_LEVEL, BAD_ERRORS * spread[:, : profile.shape[1]])
+    least = np.maximum(BAD_LEVEL, BAD_ERRORS / math.sqrt(2) * local_scatter(after - profile))
     signs, found = np.sign(excess) * (abs(excess) > least), []
     for line in np.flatnonzero(abs(np.nansum(signs, axis=0)) >= BAD_RUNS).tolist():
         near, far = (median(profile[:, max(line - k, 0) : line + k + 1], 1) for k in (2, 8))

@@ -9,12 +9,12 @@ import numpy as np
 from scipy import ndimage
 
 from skytree.core.pixels import Window
-from skytree.science.artefacts.profiles import BIN, RUN, median, scatter
+from skytree.science.artefacts.profiles import BIN, RUN, local_scatter, median, scatter
 from skytree.science.artefacts.unexposed import is_empty
 
 SHORTEST = 3  # runs along a step
 CLIP, SIGMAS = 3.0, 5.0  # the most that one run counts for, and what a step must add up to
-MIXED = 0.56  # the standard deviation of the size of a clipped pull
+MIXED = 0.5  # the standard deviation of the size of a clipped pull
 SIDE = 8  # lines on each side, whose medians give a step's height
 FAR = 32  # lines on each side, over which half of that height must last
 SHORT_DOUBT = 2.0  # times the error of a shorter edge, which a source may have made
@@ -79,9 +79,11 @@ def _without_unexposed(
 def _cuts(profile: np.ndarray) -> np.ndarray:
     """The first line, the lines that may start a new level, and the line after the last."""
     changes, lines = np.diff(profile, axis=1), profile.shape[1]
-    if len(profile) < SHORTEST or not (noise := scatter(changes)) > 0:
+    if len(profile) < SHORTEST or lines < RUN:
         return np.array([0, lines])
-    pulls = np.where(np.isnan(changes), 0, changes / noise).clip(-CLIP, CLIP)
+    pulls = np.where(np.isnan(changes), 0, changes / (local_scatter(changes) + 1e-9)).clip(
+        -CLIP, CLIP
+    )
     sums, best, length = pulls[:-2] + pulls[1:-1] + pulls[2:], np.zeros(lines - 1), SHORTEST
     while len(sums):  # of each stretch of this length
         best = np.maximum(best, abs(sums).max(axis=0) / np.sqrt(length))

@@ -35,4 +35,5 @@ def given_of_sum(job: Job, first: Tile) -> Given:
         threshold=detection.threshold,
         crowded=detection.crowded,
         stars=given_stars(first),
+        artefacts=detection.artefacts,
     )
