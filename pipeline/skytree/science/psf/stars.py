@@ -168,18 +168,22 @@ def _stack(
     radius, value, squares = (sums[name][seen] / count for name in ("radius", "light", "squares"))
     peak, prior, sky = stars["height"][star], moffat(radius), stars["sky"].copy()
     # A neighbour makes a sector more uneven than noise and the star's own slope do.
-    uneven = np.maximum(squares - value**2 - UNEVEN * (1 + (0.25 * peak * prior) ** 2), 0)
-    weight = 1 / ((1 / count + uneven) / peak**2 + (0.03 * prior) ** 2 / count)
+    photon = exposures[0].inverse_gain  # known only where photons are counted one by one
+    expected = 1 + photon * np.maximum(value, 0) + (0.25 * peak * prior) ** 2
+    uneven = np.maximum(squares - value**2 - UNEVEN * expected, 0)
+    # Most sectors of a sparse image are empty, so their median is no measure of the light.
+    typical = _weighted_median if not photon else lambda v, w: np.average(v, weights=w)
+    weight = 1 / (((1 + photon * peak * prior) / count + uneven) / peak**2 + (0.03 * prior) ** 2 / count)
     outer = radius > SKY_RING * PROFILE_REACH
     for index in np.unique(star[outer]):
         around = outer & (star == index)
-        sky[index] = _weighted_median(value[around], weight[around])
+        sky[index] = typical(value[around], weight[around])
     height = (value - sky[star]) / peak - prior  # so that a ring's slope does not blur its median
     points = []
     for ring in (np.flatnonzero(rings == number) for number in np.unique(rings)):
         total = weight[ring].sum()
         middle = radius[ring] @ weight[ring] / total
-        median = _weighted_median(height[ring], weight[ring]) + moffat(middle)
+        median = typical(height[ring], weight[ring]) + moffat(middle)
         points.append((middle, median, math.hypot(1.5 / total**0.5, 0.004 * middle * median)))
     radius, height, error = np.array(points).T
     return radius, height, np.hypot(error, 0.003 * height)
