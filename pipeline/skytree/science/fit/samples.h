@@ -121,7 +121,9 @@ struct Samples {
     static DEVICE Sample read(const Scene& scene, int y, int x, float error) {
         const Floats image = load(scene.image, y, x);
         const Floats residual = image - load(scene.models, y, x) * (1 / STEPS_PER_SIGMA);
-        const Floats light = maximum(image - minimum(residual, CLEARLY_LIGHT), 0.0f);
+        // Where one photon is many sigmas, it takes many photons to be sure.
+        const float clear = CLEARLY_LIGHT * maximum(1.0f, CLEARLY_LIGHT * scene.inverse_gain);
+        const Floats light = maximum(image - minimum(residual, clear), 0.0f);
         return {lane_offsets() + float(x), filled(y), residual,
                 weight_under_light(load(scene.weight, y, x), light, scene.inverse_gain, error)};
     }
