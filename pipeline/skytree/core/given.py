@@ -20,6 +20,7 @@ class Given:
     crowded: whether the sources are mostly stars, which blend.
     stars: (n, 2), the x and y of the only stars to measure the PSF on.
     artefacts: whether to look for trails, nebulae and the readout's faults.
+    stated_noise: of a pixel of weight 1, by the error map. It serves in a dense crowd.
     """
 
     sky: float | PixelSource | None = None
@@ -29,6 +30,7 @@ class Given:
     crowded: bool | None = None
     stars: np.ndarray | None = None
     artefacts: bool = True
+    stated_noise: float | None = None
 
 
 NOTHING = Given()

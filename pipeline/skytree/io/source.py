@@ -61,6 +61,14 @@ def tile_notes(tile: Tile, scratch: Path) -> tuple[str, ...]:
         return (*tile.notes, *source.notes)
 
 
+def stated_noise(source: PixelSource) -> float | None:
+    """That of a pixel whose weight is read as 1, if the tile's weights have an absolute scale."""
+    if not isinstance(source, TileSource) or not source.weight:
+        return None
+    kind = source.tile.weight_type or "weight"
+    return None if kind == "weight" else source.typical_weight_value ** (-WEIGHT_POWERS[kind] / 2)
+
+
 def discard_unpacked(tile: Tile, scratch: Path) -> None:
     """Free the scratch space of a finished tile, in all its bands."""
     for band in (tile, *tile.other_bands):
@@ -257,13 +265,13 @@ class TileSource:
 
     def _weights(self, values: np.ndarray) -> np.ndarray:
         """Inverse variances near one, which float32 holds whatever the image's units."""
-        ratio = (values / values.dtype.type(self._typical_weight_value)).astype(np.float32)
+        ratio = (values / values.dtype.type(self.typical_weight_value)).astype(np.float32)
         weight = ratio ** WEIGHT_POWERS[self.tile.weight_type or "weight"]
         weight[~((ratio > 0) & (weight > LIGHTEST_WEIGHT) & (weight < HEAVIEST_WEIGHT))] = 0
         return weight
 
     @cached_property
-    def _typical_weight_value(self) -> float:
+    def typical_weight_value(self) -> float:
         """A power of two near the well-exposed pixels' value, so that dividing rounds nothing."""
         assert self.weight is not None
         whole = map(to_host, map(self.weight.values, _strips(Window.whole(self.shape))))

@@ -92,7 +92,8 @@ class Calibration:
         if self.known_noise:
             scales = white_scales(scales, self.false_per_megapixel)
         else:
-            scales = measure_scales(pyramids, scales, self.false_per_megapixel, quiet)
+            most = 1.0 if self.detector.background.is_confused else math.inf
+            scales = measure_scales(pyramids, scales, self.false_per_megapixel, quiet, most)
         return tuple(for_photons(scale, self.detector.sky_photons) for scale in scales)
 
     def window_around(self, core: Window) -> Window:
@@ -184,9 +185,11 @@ def measure_tile(
     detector, binned = measured
     background = detector.background
     unit = detector.unit
-    if not detector.counts:
+    if not (detector.counts or background.is_confused):
         rough = filtered_noise(noise_pyramids(source, detector, backend), Scale(ROUGH_FWHM)).width
         unit *= max(rough, 0.5)
+    if background.is_confused:
+        notes.append("sources crowd every part, so the noise is that of the error map")
     if given.noise and not 1 / NOISE_DISAGREES < given.noise / unit < NOISE_DISAGREES:
         notes.append(f"input.noise is {given.noise:.4g}, but the pixels show about {unit:.4g}")
     detector = replace(detector, unit=given.noise or unit)

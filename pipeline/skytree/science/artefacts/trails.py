@@ -78,7 +78,8 @@ class Trail:
         y, x = (along, across) if self.steep else (across, along)
         kept = window.holds(x, y) & (share != 0)
         pixels = (y[kept] - window.y0) * window.shape[1] + x[kept] - window.x0
-        flicker = share.clip(0) * self.flicker[:, None]
+        # The seeing also moves it from side to side.
+        flicker = ndimage.maximum_filter1d(share.clip(0), 3) * self.flicker[:, None]
         return pixels, (share * self.height[:, None])[kept], flicker[kept]
 
     def subtract(self, exposure: Exposure, unit: float) -> None:

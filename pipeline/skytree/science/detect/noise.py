@@ -95,20 +95,19 @@ def measure_scales(
     scales: Sequence[Scale],
     false_per_megapixel: float,
     quiet: Array | None = None,
+    most: float = math.inf,
 ) -> tuple[Scale, ...]:
     """The scales with their noise and their thresholds.
 
     Through a wide filter no sky is blank. Such confusion raises the threshold, but not the errors
-    of fluxes, from which neighbours are masked.
+    of fluxes, from which neighbours are masked. most: the first scale's greatest noise.
     """
     measured: list[Scale] = []
     for scale, height in zip(scales, thresholds(scales, false_per_megapixel), strict=True):
         width, centre, samples = filtered_noise(pyramids, scale, quiet)
         if measured:
             width = float(grown_noise(measured[-1].noise, width, samples))
-        noise = (
-            min(width, MOST_GROWTH * measured[-1].noise) if measured else max(width, LEAST_NOISE)
-        )
+        noise = min(max(width, LEAST_NOISE), MOST_GROWTH * measured[-1].noise if measured else most)
         threshold = max(height * width + min(centre, 0), (height - MOST_LOWERING) * noise) / noise
         measured.append(replace(scale, noise=noise, threshold=float(threshold)))
     return tuple(measured)

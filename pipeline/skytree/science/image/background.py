@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
@@ -30,6 +31,7 @@ UNEVEN_CELLS = 9  # the side of the running median that follows an uneven sky
 FENCE = 10.0  # in the spread of the cells' levels
 MIN_PLATEAU = 5  # pixels at the tile's highest value that show where it saturates
 BRIGHTEST_CELLS = 64
+CALM, CONFUSED = 0.15, 1.2  # how near to one, and how many times that, in `_is_confused`
 MIN_EVEN_CELLS = 16
 MOST_FLAT = 0.1  # of a cell's 2×2 blocks, by chance, if its noise is one count or more
 MOST_MAP_VALUES = 1 << 22  # a larger map of the sky is binned, since every worker holds it
@@ -55,6 +57,7 @@ class Background:
     brightest_cells: tuple[Window, ...] = ()
     uneven: bool = False  # the sky is far from a plane, so its map also takes up wide sources
     steps: Mesh | None = None  # 1 beside a step in the depth, where `noise_map` errs high
+    is_confused: bool = False  # crowding hides the noise, so it is that which the weights state
     offsets: Offsets | None = None  # the readout's, which `sky` is measured without
 
     @property
@@ -291,6 +294,12 @@ def _is_even(noise: np.ndarray, level: float) -> bool:
     return bool(len(noise) >= MIN_EVEN_CELLS and high < 2 * low and low > 1e-5 * abs(level))
 
 
+def _is_confused(noise: np.ndarray) -> bool:
+    """Whether the calmest cells have the noise that their weights state, and most have far more."""
+    calm, typical = np.quantile(noise, [0.1, 0.5])
+    return bool(abs(calm - 1) < CALM and typical > CONFUSED * calm)
+
+
 def dead_depth(cells: np.ndarray, background: Background) -> float | None:
     """How far below the sky, in sigmas, a pixel must be to be dead; None if none is that low.
 
@@ -340,6 +349,13 @@ def measure_background(
     noiseless = noise < precision and not _is_even(cells["noise"][noisy], level)
     noise = 1e3 * precision if noiseless else noise
 
+    bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
+    dips = cells["peak_weight"][bright] < 0.9 * cells["weight"][bright]
+    hold_photons = bool(bright.any() and dips.mean() > 0.5)
+    stated = given.stated_noise or math.nan
+    is_confused = hold_photons and _is_confused(cells["noise"][noisy] / stated)
+    noise = stated * math.sqrt(weight_scale) if is_confused else noise
+
     levels = (cells["level"] - level) / noise
     full = (
         cells["good"] >= 0.9 * cells["good"].max()
@@ -350,17 +366,16 @@ def measure_background(
     sky, lit, uneven = _choose_sky(levels, known & ~_far_below(levels, known), given, level, noise)
     relative = cells["noise"] * np.sqrt(weight_scale) / noise
     noise_map = steps = None
-    if given.noise is None and not noiseless:
+    if given.noise is None and not (noiseless or is_confused):
         noise_map, steps = _noise_map(relative, noisy, levels - _at_cells(sky, levels.shape))
-    bright = noisy & (cells["peak"] - cells["level"] > 30 * noise)
-    dips = cells["peak_weight"][bright] < 0.9 * cells["weight"][bright]
     return Background(
         level=level,
         sky=sky,
         noise=noise,
         noise_map=noise_map,
         weight_scale=weight_scale,
-        weights_hold_photons=bool(bright.any() and dips.mean() > 0.5),
+        weights_hold_photons=hold_photons,
+        is_confused=is_confused,
         ceiling=_ceiling(cells, level, noise),
         good_pixels=cells["good"].astype(np.int16),
         brightest_cells=_brightest_cells(np.where(noisy, cells["peak"], -np.inf), shape),

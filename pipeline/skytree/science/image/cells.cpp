@@ -101,8 +101,10 @@ DEVICE void read_cell(Raw raw, int top, int left, Cell& cell, Squares& squares) 
 DEVICE double clipped_mean(const Squares& squares) {
     constexpr double CLIP = 3.0, CLIPPED_VARIANCE = 0.9707;  // of a Gaussian, once converged
     const Doubles none = {};
-    double variance = 0;
-    ROLLED for (int iteration = 0; iteration < 5; ++iteration) {
+    double variance = 0, before = 0;
+    // Among crowded stars it takes many passes to get down to the sky.
+    ROLLED for (int pass = 0; pass < 5 || (pass < 30 && variance < 0.97 * before); ++pass) {
+        before = variance;
         const double limit = variance > 0 ? CLIP * CLIP * variance : 1e308;
         Doubles total = none, count = none;
         ROLLED for (int row = 1; row < CELL; ++row) {

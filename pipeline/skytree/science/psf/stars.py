@@ -173,7 +173,9 @@ def _stack(
     uneven = np.maximum(squares - value**2 - UNEVEN * expected, 0)
     # Most sectors of a sparse image are empty, so their median is no measure of the light.
     typical = _weighted_median if not photon else lambda v, w: np.average(v, weights=w)
-    weight = 1 / (((1 + photon * peak * prior) / count + uneven) / peak**2 + (0.03 * prior) ** 2 / count)
+    weight = 1 / (
+        ((1 + photon * peak * prior) / count + uneven) / peak**2 + (0.03 * prior) ** 2 / count
+    )
     outer = radius > SKY_RING * PROFILE_REACH
     for index in np.unique(star[outer]):
         around = outer & (star == index)

@@ -13,7 +13,7 @@ from skytree import science
 from skytree.core.pixels import Pixels, PixelSource
 from skytree.io.plausible import check_gain, check_mosaic, fwhm_in_pixels
 from skytree.io.psf.files import given_psf
-from skytree.io.source import open_tile
+from skytree.io.source import open_tile, stated_noise
 from skytree.io.tile import Tile
 from skytree.science.image.stack import Layer, Recipe, Stack
 from skytree.science.psf.pictures import pictures_of_sum
@@ -103,7 +103,7 @@ def calibrate_band(
             false_per_megapixel=job.config.detection.false_per_megapixel,
             fwhm=fwhm_in_pixels(band, psf.fwhm) if psf.fwhm else None,
             psf_image=pictures,
-            given=given,
+            given=replace(given, stated_noise=stated_noise(file)),
             device=job.device,
         )
     return replace(calibration, notes=(*doubts, *psf_doubts, *calibration.notes))
