@@ -95,20 +95,19 @@ def measure_scales(
     scales: Sequence[Scale],
     false_per_megapixel: float,
     quiet: Array | None = None,
+    most: float = math.inf,
 ) -> tuple[Scale, ...]:
     """The scales with their noise and their thresholds.
 
     Through a wide filter no sky is blank. Such confusion raises the threshold, but not the errors
-    of fluxes, from which neighbours are masked.
+    of fluxes, from which neighbours are masked. most: the first scale's greatest noise.
     """
     measured: list[Scale] = []
     for scale, height in zip(scales, thresholds(scales, false_per_megapixel), strict=True):
         width, centre, samples = filtered_noise(pyramids, scale, quiet)
         if measured:
             width = float(grown_noise(measured[-1].noise, width, samples))
-        noise = (
-            min(width, MOST_GROWTH * measured[-1].noise) if measured else max(width, LEAST_NOISE)
-        )
+        noise = min(max(width, LEAST_NOISE), MOST_GROWTH * measured[-1].noise if measured else most)
         threshold = max(height * width + min(centre, 0), (height - MOST_LOWERING) * noise) / noise
         measured.append(replace(scale, noise=noise, threshold=float(threshold)))
     return tuple(measured)
@@ -118,6 +117,23 @@ def white_scales(scales: Sequence[Scale], false_per_megapixel: float) -> tuple[S
     """The scales with their thresholds, where the noise is known and independent in each pixel."""
     heights = thresholds(scales, false_per_megapixel).tolist()
     return tuple(replace(s, threshold=height) for s, height in zip(scales, heights, strict=True))
+
+
+def for_photons(scale: Scale, sky_photons: float) -> Scale:
+    """With its threshold raised until Poisson's tail beyond it is as small as a Gaussian's was.
+
+    If K(s) is the cumulant generating function of the filtered sky, a height K′(s) is as rare as
+    √(2 (s K′ − K)) sigmas of a Gaussian: the saddlepoint approximation (Daniels 1954).
+    """
+    if math.isinf(sky_photons):
+        return scale
+    photons, taps = sky_photons * scale.binning**2, scale.taps.astype(float)
+    one = np.outer(taps, taps).ravel() / (taps @ taps) / math.sqrt(photons)  # sigmas for a photon
+    slopes = np.geomspace(1e-3, 30, 200) / one.max()
+    growth = np.expm1(exponents := np.outer(slopes, one))
+    heights = photons * growth @ one
+    sigmas = np.sqrt(2 * (slopes * heights - photons * (growth - exponents).sum(axis=1)))
+    return replace(scale, threshold=float(np.interp(scale.threshold, sigmas, heights)))
 
 
 def grown_noise(finer: Any, measured: Any, samples: float) -> Any:
