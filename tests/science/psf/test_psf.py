@@ -125,11 +125,12 @@ def test_a_given_width_that_the_stars_contradict_is_noted(fwhm, doubted):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_stars_are_found_among_far_more_compact_galaxies(seed):
-    rng, image, (x, y) = np.random.default_rng(seed), noise(SHAPE, seed), lattice(SHAPE, 26)
-    flux, is_star = rng.uniform(300, 3000, len(x)), np.arange(len(x)) % 9 == 0
+    rng, image = np.random.default_rng(seed), noise((768, 768), seed)
+    x, y = lattice(image.shape, 26)
+    is_star, flux = rng.random(len(x)) < 0.15, 37 / rng.uniform(0.01, 1, len(x))
     add_stars(image, x[is_star], y[is_star], flux[is_star])
     for i in np.flatnonzero(~is_star):
-        radius, tilt = 1.3 * rng.lognormal(0, 0.35), (rng.uniform(0.4, 1), rng.uniform(0, 180))
-        add_galaxy(image, x[i], y[i], sersic(1, radius, flux[i], *tilt), half=12)
-    psf = calibrate(image).psf
-    assert psf.trusted and psf.fwhm == pytest.approx(FWHM, rel=0.03)
+        radius, tilt = 1.5 * rng.lognormal(0, 0.35), (rng.uniform(0.4, 1), rng.uniform(0, 180))
+        add_galaxy(image, x[i], y[i], sersic(1, radius, 1.3 * flux[i], *tilt), half=15)
+    summary = calibrate(image).summary
+    assert summary["psf_stars"] > 20 and summary["fwhm"] == pytest.approx(FWHM, rel=0.03)
