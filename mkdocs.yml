@@ -51,6 +51,7 @@ nav:
       - Config keys: config.md
       - Columns and flags: catalog.md
       - Input files: input.md
+      - Artefacts and the mask: artefacts.md
       - The run folder: run-folder.md
       - The tree library: tree-library.md
   - Method: science.md

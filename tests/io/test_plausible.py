@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from fits_samples import SKY, TAN, pixels_of, tile_of, write
 from skytree.config import Length
 from skytree.core.errors import SkytreeError
-from skytree.io.plausible import check_gain, fwhm_in_pixels
+from skytree.io.plausible import check_gain, check_mosaic, fwhm_in_pixels
 
 SPARSE = np.random.default_rng(0).poisson(0.01, SKY.shape).astype("f4")
 ONE_CORNER = np.pad(SKY, (0, 1000), constant_values=np.nan)
@@ -61,3 +63,15 @@ def test_a_psf_width_is_judged_in_the_tiles_pixels(tmp_path):
     ]:
         with pytest.raises(SkytreeError, match=f"`psf.fwhm`.*{hint}"):
             fwhm_in_pixels(tile, length)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_mosaic"),
+    [([[0, 3], [3, 1]], True), ([[5, 1], [0, 5]], True), ([[0, 4], [0, 4]], False)],
+    ids=["RGGB", "GRBG", "odd and even columns"],
+)
+def test_a_colour_cameras_mosaic_is_refused(tmp_path, pattern, is_mosaic):
+    data = np.random.default_rng(0).normal(100, 1, (128, 128)) + np.tile(pattern, (64, 64))
+    tile = tile_of(write(tmp_path / "a.fits", data.astype("f4")))
+    with pytest.raises(SkytreeError, match=r"a\.fits.*Bayer") if is_mosaic else nullcontext():
+        check_mosaic(tile, pixels_of(tile))

@@ -49,7 +49,8 @@ def test_an_uneven_sky_is_followed_and_noted_and_joins_no_star(kind, method):
     seen = Observation(add_stars(noise(shape) + sky, *places, 600), method=method)
     assert (seen.check_image("sky") - sky).std() < 0.06
     assert seen.at(*places)["flux_total"] == pytest.approx(600, rel=0.15)
-    assert any("uneven" in note for note in seen.calibration.notes)
+    word = "steps" if kind == "two amplifiers" else "uneven"
+    assert any(word in note for note in seen.calibration.notes)
 
 
 @pytest.mark.parametrize(("index", "arms"), [(1, 0), (4, 0), (0.3, 0.3)])
@@ -140,7 +141,7 @@ def test_a_steep_sky_is_followed_to_the_edge_of_a_cut_cell():
 @pytest.mark.parametrize(("counts", "noted"), [(0.2, True), (20, False)])
 def test_a_tile_starved_of_photons_says_so(counts, noted):
     pixels = np.random.default_rng(0).poisson(counts, (256, 256))
-    assert any("not Gaussian" in note for note in calibrate(pixels).notes) == noted
+    assert any("Poisson" in note for note in calibrate(pixels).notes) == noted
 
 
 def test_an_image_whose_alternate_rows_are_blank_is_not_called_blank(method):

@@ -31,7 +31,10 @@ def test_a_fault_gives_the_catalog_that_nan_gives_and_is_counted(place, value, m
     assert seen.rows["key"].tolist() == expected.rows["key"].tolist()
     np.testing.assert_allclose(seen.rows["flux_total"], expected.rows["flux_total"], rtol=1e-3)
     (note,) = seen.calibration.notes
-    assert note.startswith(f"masked {np.isnan(blank).sum():,} pixel")
+    count = np.isnan(blank).sum()
+    assert note.startswith(
+        "masked 1 bad column" if count == SHAPE[0] else f"masked {count:,} pixel"
+    )
     assert not expected.calibration.notes
 
 

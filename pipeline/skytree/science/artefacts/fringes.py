@@ -11,8 +11,8 @@ from skytree.science.image.mesh import running_median
 from skytree.science.image.transfer import HOST
 
 PATCH = 16  # bins along the side of a square that is judged as one
-LAGS = (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (2, -1), (2, -2), (1, -2)
-WAVY = 0.5  # the range, over those lags, of the correlation of the bins' signs; 0.2 in noise
+LAGS = (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (2, -1), (2, -2), (1, -2)  # then at right angles
+WAVY = 0.5  # by which the correlations of the bins' signs differ across those; 0.2 in noise
 
 
 class Binned(NamedTuple):
@@ -43,6 +43,6 @@ def _are_wavy(detail: np.ndarray) -> np.ndarray:
     )
     rows = (middle * np.array(moved)).reshape(-1, PATCH, width).sum(axis=1, dtype=np.int8)
     alike = rows.reshape(len(LAGS), height // PATCH, -1, PATCH).sum(axis=3) / PATCH**2
-    waves = np.ptp(alike, axis=0) > WAVY
+    waves = abs(np.subtract(*np.split(alike, 2))).max(axis=0) > WAVY
     waves &= ndimage.uniform_filter(waves * 1.0, 3) > 0.5
     return waves.repeat(PATCH, 0).repeat(PATCH, 1)[: len(signs), : signs.shape[1]]

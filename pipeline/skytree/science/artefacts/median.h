@@ -20,6 +20,7 @@ struct Median {
     DEVICE Floats value() const {
         const Mask even = end > 0.0f;
         return (where(even, sorted[(N - 1) / 2], sorted[N / 2 - 1]) +
-                where(even, sorted[N / 2], sorted[(N - 1) / 2])) * 0.5f;
+                where(even, sorted[N / 2], sorted[(N - 1) / 2])) *
+               0.5f;
     }
 };

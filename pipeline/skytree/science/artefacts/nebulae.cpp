@@ -3,12 +3,12 @@
 
 // Light that goes on in some direction: the highest of the medians along lines through each cell.
 // `crest` is how far that is above their mean. Both are scaled by `share`, and are zero beforehand.
-KERNEL trace_filaments(Plane<const float> value, Plane<const float> weight,
-                       Plane<const float> share, float bias, Plane<float> light,
-                       Plane<float> crest) {
+KERNEL trace_filaments(Plane<const float> value, Plane<const float> weight, Plane<const float> share,
+                     float bias, Plane<float> light, Plane<float> crest) {
     constexpr int REACH = 5, TURNS = 8;
     // Each step is about a cell long.
-    const float steps[TURNS + TURNS / 2] = {0, 0.4f, 0.8f, 1, 1, 1, 0.8f, 0.4f, 0, -0.4f, -0.8f, -1};
+    const float steps[TURNS + TURNS / 2] = {0,    0.4f, 0.8f, 1,     1,     1,
+                                            0.8f, 0.4f, 0,    -0.4f, -0.8f, -1};
     for_each_vector(value.height, value.width, [&](int y, int x) {
         const Floats wanted = load(share, y, x);
         if (!any(wanted > 0.0f)) return;
@@ -18,7 +18,8 @@ KERNEL trace_filaments(Plane<const float> value, Plane<const float> weight,
             ROLLED for (int k = -REACH; k <= REACH; ++k) {
                 const int row = y + round_nearest(k * steps[turn]);
                 const int column = x + round_nearest(k * steps[turn + TURNS / 2]);
-                median.insert(k + REACH, load(value, row, column), load(weight, row, column) > 0.0f);
+                median.insert(k + REACH, load(value, row, column),
+                              load(weight, row, column) > 0.0f);
             }
             const Mask known = median.known > float(REACH);
             top = where(known, maximum(top, median.value()), top);
@@ -33,7 +34,7 @@ KERNEL trace_filaments(Plane<const float> value, Plane<const float> weight,
 
 // The variance grows by the light's own photons, and by the square of `doubt` times the crest.
 KERNEL subtract(Plane<const float> light_rows, Plane<const float> crest_rows, RowGrid grid,
-                float inverse_gain, float doubt, Plane<float> image, Plane<float> weight) {
+              float inverse_gain, float doubt, Plane<float> image, Plane<float> weight) {
     for_each_vector(image.height, image.width, [&](int y, int x) {
         const Floats w = load(weight, y, x), value = load(image, y, x);
         const Floats light = interpolate(light_rows, grid, y, x);

@@ -30,7 +30,6 @@ CORE, MOST_CORE = 5.0, 0.05  # a galaxy is so many times its median on such a sh
 COARSE, NEAR = 8, 5  # bins along a cell of the map of nebulae, and cells along a neighbourhood
 COVERED = 0.15  # the share of a neighbourhood that is filaments, in a nebula
 BROAD = 4  # bins along a cell of the glow
-FLAT = 1.5  # the most that a ghost's quartiles differ by
 MOST_OF_TILE = 0.4  # if they cover more, so does their glow
 BIAS = 0.45  # of the highest median in pure noise, in the sigmas of a cell
 DOUBT = 0.9  # the share of a crest that is added to the noise
@@ -52,7 +51,8 @@ class Nebulae:
 
     def holds(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Whether any of their light is subtracted at each of these places in the tile."""
-        return self.share.at(*np.broadcast_arrays(x, y)) > 0
+        x, y = np.broadcast_arrays(x, y)
+        return self.share.at(x, y) > 0
 
     def subtract(self, exposure: Exposure) -> None:
         """From an exposure whose window starts on a multiple of the cell."""
@@ -94,23 +94,12 @@ def find_nebulae(binned: Binned, fwhm: float) -> Nebulae | None:
         for label, box in enumerate(ndimage.find_objects(labels), 1):
             if box and _is_filament(inside := labels[box] == label, excess[box], roughness[box]):
                 filaments[box] |= inside & ~_has_core(inside, box, excess, glow)
-    covered, ghosts = _covered(filaments), _shares(_ghosts(labels, excess / (least + 1e-9))) > 0
-    if not (covered | ghosts).any():
+    if not (covered := _covered(filaments)).any():
         return None
     # Out past the glow that the filaments lie in.
     covered = ndimage.maximum_filter(covered, NEAR) | (covered.mean() > MOST_OF_TILE)
-    covered |= ndimage.maximum_filter(ghosts, 3)
     share = ndimage.uniform_filter(covered.astype(np.float32), 3).round(3)
     return Nebulae(Mesh(share, 2 * cell * COARSE), cell)
-
-
-def _ghosts(labels: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The bins of the regions that are well above the isophote, and flat as no galaxy is."""
-    owners, values = labels[labels > 0], heights[labels > 0]
-    values = values[np.lexsort([values, owners])]
-    numbers, areas = np.unique(owners, return_counts=True)
-    low, high = (values[np.cumsum(areas) - areas + k * areas // 4] for k in (1, 3))
-    return np.isin(labels, numbers[(low > FLAT) & (high < FLAT * low)], kind="table")
 
 
 def _shares(bins: np.ndarray) -> np.ndarray:

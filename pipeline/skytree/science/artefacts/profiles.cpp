@@ -47,7 +47,7 @@ DEVICE Floats median(const Sum (&blocks)[BLOCKS]) {
 // An item is a square of RUN pixels. `rows` is transposed, so that it is laid out as `columns` is.
 // With `has_fill`, patches of one value are left out. `weight` may be empty.
 KERNEL measure_profiles(RealPlane data, Plane<const float> weight, Levels to, int has_fill,
-                        Plane<float> columns, Plane<float> rows, Plane<float> binned) {
+                      Plane<float> columns, Plane<float> rows, Plane<float> binned) {
     for_each_item(columns.height * rows.height, [&](int item) {
         const int down = item / rows.height, across = item % rows.height;
         Sum by_column[BLOCKS][BLOCKS], by_row[BLOCKS];

@@ -20,6 +20,8 @@ KERNELS = Kernels(__file__)
 MIN_RUNS = 4  # in a line, for its own level to be told from that of the sources on it
 # Times the scatter between lines that their noise explains, and more by chance if they are few.
 STRIPED, CHANCE = 1.15, 4.0
+# Differences of this order leave nothing of a PSF, and over this share of 1/f noise.
+SHARP_ORDER, SHARP_SHARE = 4, 0.3
 STRIPE_SCALE = 129  # lines; what is wider is left to the sky
 WILD_STRIPE = 5.0  # times the stripes' scatter; a higher one is a source that fills the line
 MEDIAN_ERROR = 1.25  # over that of the mean
@@ -94,18 +96,24 @@ def _stripes(profile: np.ndarray) -> np.ndarray:
     none, (runs, lines) = np.zeros(profile.shape[1], np.float32), profile.shape
     if runs < MIN_RUNS or lines < RUN:
         return none
-    # Over a few lines, since neighbours may share their offsets.
-    changes = profile[:, 4::2] - profile[:, :-4:2]
-    common = median(changes)
-    errors = MEDIAN_ERROR / np.sqrt(np.isfinite(changes).sum(axis=0).clip(1))
-    own = scatter(np.diff(changes, axis=0)) / np.sqrt(2)
-    ratio = scatter((common - median(common)) / errors) / (own + 1e-9)
-    if not ratio > STRIPED + CHANCE / np.sqrt(lines):
+    # Over a few lines, since neighbours may share their offsets. But some of the pattern must be
+    # sharper than light can be, or it is that of sources in rows.
+    ratio = _excess(profile[:, 4::2] - profile[:, :-4:2])
+    sharp, least = _excess(np.diff(profile, SHARP_ORDER)), STRIPED + CHANCE / np.sqrt(lines)
+    if not (ratio > least and sharp > max(least, SHARP_SHARE * ratio)):
         return none
     filled = np.where(np.isnan(profile), np.nan_to_num(median(profile, 1))[:, None], profile)
     smooth = [ndimage.median_filter(run, STRIPE_SCALE, mode="reflect") for run in filled]
     stripes = (1 - ratio**-2) * np.nan_to_num(median(profile - smooth))
     return stripes.clip(-(most := WILD_STRIPE * scatter(stripes)), most)
+
+
+def _excess(changes: np.ndarray) -> float:
+    """The scatter of the changes that all runs share, over what their own noise would give."""
+    common = median(changes)
+    errors = MEDIAN_ERROR / np.sqrt(np.isfinite(changes).sum(axis=0).clip(1))
+    own = scatter(np.diff(changes, axis=0)) / np.sqrt(2)
+    return scatter((common - median(common)) / errors) / (own + 1e-9)
 
 
 def _bad_lines(profile: np.ndarray) -> list[tuple[tuple[int, int], tuple[int, int]]]:

@@ -47,7 +47,7 @@ def find_blocks(rows: np.ndarray, columns: np.ndarray, binned: np.ndarray) -> Bl
     while len(ys) + len(xs) > 4:
         down, across = _edges(rows, ys, xs), _edges(columns, xs, ys)
         real = [
-            np.r_[True, _are_clear(*edges, others).any(axis=1), True]
+            np.r_[True, _are_clear(edges, others).any(axis=1), True]
             for edges, others in ((down, xs), (across, ys))
         ]
         if all(map(np.all, real)):
@@ -137,8 +137,9 @@ def _edges(profile: np.ndarray, cuts: np.ndarray, others: np.ndarray) -> np.ndar
     return edges
 
 
-def _are_clear(steps: np.ndarray, errors: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _are_clear(edges: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which edges are steps, if those of their cut add up to a long enough one."""
+    steps, errors = edges
     clear = abs(steps) > np.maximum(SIGMAS * errors, LOWEST)
     return clear & (clear @ np.diff(others) > (SHORTEST - 0.5) * RUN)[:, None]
 

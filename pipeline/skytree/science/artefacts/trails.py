@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.polynomial import Polynomial
 from scipy import ndimage
 
 from maxtree_gpu.kernels import Kernels, points
@@ -27,6 +26,7 @@ MOST_FAILURES, FAILURES_AREA = 4, 1 << 16  # lines that are tried in vain, in so
 SLENDER, CROSSING = 35.0, 15.0  # its least length in its own widths; and if it runs off both ends
 EVEN = 2.5  # the most that its brighter parts outshine its median
 STAR, TAPER = 10.0, 0.5  # over a spike's median height: its top, and its interquartile range
+BEADS, SKEW = 0.12, 3.0  # such a share of its length is above the median by so many times that
 LEAST_SIGMAS = 6.0
 STEP = 0.25  # pixels between the samples of a cross-section
 SMOOTHING = 65  # pixels along it, of the running median of a bright one
@@ -113,7 +113,7 @@ def find_trails(binned: Binned, reader: Reader) -> tuple[Trail, ...]:
 
 
 def _chord(steep: bool, ribbon: Ribbon) -> Line:
-    offset, slope = Polynomial.fit(ribbon.along, ribbon.crest, 1).convert().coef
+    slope, offset = np.polyfit(ribbon.along, ribbon.crest, 1)
     return Line(steep, offset, slope, int(ribbon.along[0]), int(ribbon.along[-1]))
 
 
@@ -135,10 +135,10 @@ def _model(ribbon: Ribbon, steep: bool, reader: Reader) -> Trail | None:
         width = STEP * np.sum(section > 0.5)
         each, error = _heights(light, np.interp(offsets, grid, section))
         pieces = median(each.reshape(-1, PIECE), 1)
-        typical, spread = median(pieces), scatter(np.diff(pieces)) / np.sqrt(2)
+        typical, spread = float(median(pieces)), scatter(np.diff(pieces)) / np.sqrt(2)
         if not typical > LEAST_SIGMAS * spread / np.sqrt(len(pieces)):
             return None
-        if _is_spike(pieces, typical, spread):
+        if _is_spike(pieces, typical, spread) or _is_beaded(each, width):
             return None
         length = max(SMOOTHING, 12 * width, (1.25 * error / PRECISION) ** 2 * 4 / max(typical, 0.3))
         span = int(min(length, len(each) - 2 * PIECE)) | 1
@@ -157,7 +157,7 @@ def _model(ribbon: Ribbon, steep: bool, reader: Reader) -> Trail | None:
     smoothed = ndimage.uniform_filter1d(each - heights, window := round(2 * width) + 1)
     flicker = max((scatter(smoothed) / error) ** 2 * window - 1, 0)
     heights[lit] = ndimage.median_filter(each[lit], span, mode="mirror").clip(typical / 10)
-    # An end is blurred, where the model stops short. Its noise is raised for a width or two on each side.
+    # An end is blurred and the model's is not, so the noise is raised around it.
     places = np.arange(len(each))
     is_end = np.minimum(abs(places - lit.start), abs(places - lit.stop)) < 1.5 * width
     heights[: lit.start] = heights[lit.stop :] = 0
@@ -168,7 +168,7 @@ def _model(ribbon: Ribbon, steep: bool, reader: Reader) -> Trail | None:
 
 
 def _lit_part(shares: np.ndarray) -> slice:
-    """To the pixel, given each one's share of the full height. Both ends are in the outer pieces."""
+    """To the pixel, from each one's share of the full height. The ends are in the outer pieces."""
     first, last = (
         int(np.r_[0, np.cumsum(part[: 3 * PIECE].clip(0, 1) - 0.5)].argmin())
         for part in (shares, shares[::-1])
@@ -180,6 +180,13 @@ def _is_spike(pieces: np.ndarray, typical: float, spread: float) -> bool:
     """Whether the light rises all the way to a star, by more than the pieces' own spread."""
     low, high, top = np.nanquantile(pieces, [0.25, 0.75, 1])
     return bool(top > STAR * typical and high - low - 1.35 * spread > TAPER * typical)
+
+
+def _is_beaded(heights: np.ndarray, width: float) -> bool:
+    """Whether much of a line is far above the rest, as a row of sources is."""
+    smooth = ndimage.uniform_filter1d(heights[np.isfinite(heights)], round(width) + 1)
+    low, middle, high = np.quantile(smooth, [BEADS, 0.5, 1 - BEADS])
+    return bool(high - middle > SKEW * max(middle - low, middle))
 
 
 def _section(light: np.ndarray, offsets: np.ndarray, grid: np.ndarray) -> np.ndarray:

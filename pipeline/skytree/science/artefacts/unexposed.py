@@ -22,12 +22,16 @@ def find_floor(binned: np.ndarray) -> float | None:
     if high - floor < DEEP or floor - lower > FLAT:
         return None
     dark = binned < floor + FLAT
+    if not ndimage.binary_erosion(dark, border_value=1).any():  # a dead column darkens its bins
+        return None
     # A bin on the edge is half lit, and the next one shows the sky.
     edge = ndimage.binary_dilation(dark, np.ones((3, 3)))
     beyond = binned[ndimage.binary_dilation(edge, np.ones((3, 3))) & ~edge & np.isfinite(binned)]
     if not len(beyond) or (sky := np.quantile(beyond, 0.1)) - floor < DEEP:
         return None
-    return float(floor + sky) / 2 if is_empty(binned, dark) else None
+    between = float(floor + sky) / 2
+    # If most of the tile is dark, that is the sky, and the rest is a planet or a dense crowd.
+    return between if np.mean(known < between) < 0.5 and is_empty(binned, dark) else None
 
 
 def is_empty(binned: np.ndarray, region: np.ndarray) -> bool:

@@ -103,7 +103,8 @@ DEVICE double clipped_mean(const Squares& squares) {
     const Doubles none = {};
     double variance = 0, before = 0;
     // Among crowded stars it takes many passes to get down to the sky.
-    ROLLED for (int pass = 0; pass < 5 || (pass < 30 && variance < 0.97 * before); ++pass) {
+    ROLLED for (int pass = 0; pass < 30; ++pass) {
+        if (pass >= 5 && !(variance < 0.97 * before)) break;
         before = variance;
         const double limit = variance > 0 ? CLIP * CLIP * variance : 1e308;
         Doubles total = none, count = none;

@@ -57,8 +57,9 @@ def counted_background(
         return None
     for _ in range(2):  # the sky under the sources sets the noise, which tells them from the sky
         cells["noise"] = full * photon * np.sqrt(rate * np.median(cells["weight"][seen]))
-        if (background := measure_background(cells, source.shape, given)) is None:
+        if (measured := measure_background(cells, source.shape, given)) is None:
             return None
+        background = measured
         levels = background.level + background.noise * background.sky.values
         rates = np.maximum((levels - floor) / photon, rate / 4)
         rate = float(np.median(rates))
