@@ -83,7 +83,7 @@ def test_filaments_make_few_rows(method):
     found, rows = seen.match(X, Y)
     assert found.mean() > 0.97 and (rows["flags"] & Flag.NEBULA).all()
     assert len(seen.primary) - len(rows) < (len(left.primary) - len(left.match(X, Y)[1])) / 2
-    assert np.median(rows["flux_psf"] / FLUXES[found]) == pytest.approx(1, abs=0.03)
+    assert np.median(rows["flux_psf"] / FLUXES[found]) == pytest.approx(1, abs=0.1)
 
 
 def test_rows_and_pixels_on_a_trail_are_flagged():

@@ -1,6 +1,6 @@
 #include "lanes.h"
 
-// One step of the fast discrete Radon transform (Götz and Druckmüller 1996; Brady 1998). Row
+// One step of the fast discrete Radon transform (Brady 1998). Row
 // g * length + s of `sums` has the lines through rows g * length and on of the image, which move s
 // columns to the left as they cross `length` rows. `halves` is the same for half that length.
 // No line starts beyond the first `columns`.
