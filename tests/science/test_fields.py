@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
+from scipy import ndimage
+from scipy.spatial import KDTree
 
 from sky_samples import Observation, as_pixels
 from skytree.config import load_config
@@ -57,3 +59,23 @@ def test_m51_is_one_row_that_holds_most_of_the_light(tmp_path):
     spiral = rows["flux_total"].max()
     assert 0.5 * light < spiral < 1.2 * light and spiral > 0.8 * rows["flux_total"].sum()
     assert (rows["x"] < image.shape[1] + 2).all() and (rows["y"] < image.shape[0] + 2).all()
+
+
+@needs_real_images
+@pytest.mark.parametrize(
+    "name", ["ultraspec_series/aus1219_014_141.subc.fits", "dragonfly_halos/cutout.fits"]
+)
+def test_no_clear_sources_total_is_far_from_its_kron_flux(name, tmp_path):
+    rows = observe(name, tmp_path)[1]
+    rows = rows[(rows["snr"] > 20) & ~rows["saturated_core"]]
+    assert len(rows) > 30 and (abs(np.log(rows["flux_total"] / rows["flux_auto"])) < 1).all()
+
+
+@needs_real_images
+def test_stars_of_47_tuc_are_not_taken_for_its_giants_spikes(tmp_path):
+    name = "hst_47tuc/j8bt06nyq_flt.fits"
+    rows, image = observe(name, tmp_path)[1], fits.getdata(REAL / name).astype(float)
+    core = ndimage.median_filter(image, 2) - ndimage.median_filter(image, 11)
+    y, x = np.nonzero((core == ndimage.maximum_filter(core, 9)) & (core > 300) & (core < 2000))
+    distance = KDTree(np.c_[rows["x"], rows["y"]]).query(np.c_[x, y] - 0.5)[0]
+    assert len(x) > 100 and np.mean(distance < 1.5) > 0.85

@@ -72,6 +72,12 @@ def test_parent_holds_the_light_of_its_parts():
     assert joined["flux_aper1"][1] - apart["flux_aper1"][1] == pytest.approx(1e4, rel=0.03)
 
 
+def test_a_stars_parts_neither_add_to_its_light_nor_take_from_it():
+    image = observe(star(90, 100, 1e5), star(130, 100, 5e4))
+    measured = photometer(image, [90, 92, 130], [100, 101, 100], parents=np.array([-1, 0, 0]))
+    assert measured["flux_total"][0] == pytest.approx(1e5, rel=0.02)
+
+
 def test_carried_shape_is_that_of_the_transformed_galaxy():
     jacobian = np.array([[0.5, -1.1], [0.9, 0.7]])
     ratio = 0.4

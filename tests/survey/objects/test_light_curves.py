@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import skytree
 from skytree import demo, demo_bands
+from skytree.flags import Flag
 from skytree.survey.objects import light_curves, remeasure
 
 EPOCHS = 9
@@ -178,3 +179,11 @@ def test_an_unknown_object_is_named(done, bad):
 def test_the_flare_of_at2022tsd_is_among_the_most_variable_of_its_field(tmp_path):
     listed = Table(run(ULTRASPEC, tmp_path).record["most_variable"][:3])
     assert places(listed).separation(SkyCoord("03h20m10.86s +08d44m55.6s")).arcsec.min() < 1.5
+
+
+@pytest.mark.skipif(not REAL.exists(), reason="needs ../shared/real")
+def test_a_star_whose_core_the_pipeline_patched_is_no_variable(tmp_path):
+    done = run(sorted(map(str, (REAL / "vista_repeat").glob("image_?.fits"))), tmp_path)
+    star = done.objects[np.ma.argmax(done.objects["flux_psf"])]
+    assert (done.light_curve(star["object_id"])["flags"] & Flag.SATURATED).all()
+    assert star["object_id"] not in [row["object_id"] for row in done.record["most_variable"]]

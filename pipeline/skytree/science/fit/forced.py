@@ -33,7 +33,7 @@ def photometer(
 ) -> Columns:
     """Fit only the targets' fluxes, all together. `flux_total` is the flux of each one's shape.
 
-    A parent's fluxes include its parts'.
+    A galaxy's fluxes include its parts'.
     """
     exposure, psf = expose(pixels, window, calibration.detector, backend), calibration.psf
     x, y, every = targets.x - window.x0, targets.y - window.y0, np.arange(len(targets))
@@ -42,14 +42,17 @@ def photometer(
     scene.add(
         models, new_fits(models, least_radius=is_saturated * SATURATED_REACH * psf.fwhm), every
     )
+    # A star's parts are its own rings and spikes, so they get no light, as when they were found.
+    is_part = targets.parents >= 0
+    is_spike = is_part & (models["extended"][targets.parents] == 0)
     for round_ in range(ROUNDS):
         if round_ % 2:
             scene.rest_on(scene.residual().background(calibration.scales[0]))
         if round_:
             _refit_hosts(scene, every >= len(targets) - targets.probes)
-        solve_fluxes(scene, np.ones(len(scene), bool))
+        solve_fluxes(scene, ~is_spike)
 
-    (parts,), fitted = np.nonzero(targets.parents >= 0), describe(scene, every)
+    (parts,), fitted = np.nonzero(is_part & ~is_spike), describe(scene, every)
     scene.change(parts, without_flux(scene.models[parts]))  # so that apertures hold their light
     with np.errstate(invalid="ignore", divide="ignore"):
         columns = measure_models(scene, fitted, calibration, apertures)

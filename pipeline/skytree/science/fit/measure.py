@@ -30,10 +30,9 @@ MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearl
 # A galaxy's total is half its curve of growth's at this excess of `chi2`, or at this roughness. At
 # the third, a fit has half failed: it says nothing of a source's PSF flux and spread either.
 MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
-GUEST, APART = (
-    0.1,
-    0.25,
-)  # the blendedness, and the log of its ratio to the model, at which a sum is half set aside
+# A sum is half set aside at this blendedness and this log of its ratio to the model; and, blended
+# or not, at this log of its ratio to the nearer of the model and the Kron flux.
+GUEST, APART, WILD = 0.1, 0.25, 0.6
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 
@@ -104,11 +103,9 @@ def measure(
     failed, rough = (np.maximum(share, on_lumps * has_segment) for share in (failed, rough))
     chosen = rough > 0.01
     summed = photometry.measure_some(exposure, labels, sources, segments, calibration, chosen)
-    # In a blend, a sum that is far from the model has gained or lost light at its segment's edge.
-    ratio = summed["flux_total"] / columns["flux_total"][chosen]
-    is_guest = _step(fitted["blendedness"] / GUEST) * ~on_lumps
+    trust = _trust_in_sums(summed["flux_total"], columns, chosen)
     for share in (failed, rough):
-        share[chosen] *= 1 - is_guest[chosen] * _step(abs(np.log(ratio)) / APART)
+        share[chosen] *= np.maximum(trust, on_lumps[chosen])
     _blend(columns, summed, chosen, rough, "flux_total", "fluxerr_total")
     _blend(columns, summed, chosen, failed, "flux_psf", "fluxerr_psf")
     _blend(columns, summed, chosen, failed, "spread", "spread_error")
@@ -124,6 +121,18 @@ def measure(
         (scene.unrest > UNSETTLED) & sources.is_object
     )
     return columns | {"point_only": scene.fits["point_only"] > 0}
+
+
+def _trust_in_sums(sums: np.ndarray, columns: Columns, chosen: np.ndarray) -> np.ndarray:
+    """A sum far from what is found with neighbours subtracted has gained or lost their light."""
+    from_model, from_kron = (
+        np.nan_to_num(abs(np.log(sums / columns[name][chosen])), nan=np.inf, posinf=np.inf)
+        for name in ("flux_total", "flux_auto")
+    )
+    is_guest = _step(columns["blendedness"][chosen] / GUEST)
+    is_wild = _step(np.minimum(from_model, from_kron) / WILD)
+    has_no_model = ~(columns["flux_total"][chosen] > 0)
+    return np.maximum(1 - np.maximum(is_guest * _step(from_model / APART), is_wild), has_no_model)
 
 
 def _stamps(scene: Scene, sky: np.ndarray) -> Stamps:

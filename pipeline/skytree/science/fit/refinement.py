@@ -81,7 +81,7 @@ class Refinement:
             scene.rest_on(residual.background(scales[0]))
             forest = search(residual, scales[:count])
             errors = host_errors(scene, forest, self._roughness, self._image_tree)
-            errors[self._is_crowded(forest)] = 0
+            errors[self._is_crowded(forest) & np.isfinite(errors)] = 0  # a spike is one anywhere
             self._add(forest, forest.snr > errors, errors)
             scene.settle(FIRST_SWEEPS)
             self._sift(scales, known)

@@ -19,7 +19,7 @@ from skytree.science.psf.profile import Psf
 KERNELS = Kernels(Path(__file__).with_name("waves.cpp"))
 FIT = KERNELS.records["Fit"]
 TOLERANCE = 0.5  # in chi-squared: a source that stands to gain less is not fitted again
-GROWTH = 1.25  # a model that outgrows its samples by this much is
+GROWTH = 1.25  # a model that outgrows its samples by this much is fitted again
 OWN_SHARE = 0.003  # of a fit's gain, that the next may add because blocks of pixels are not points
 MOST_SKY_AREA = 400.0  # pixels. A larger source fits its own sky
 # What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.

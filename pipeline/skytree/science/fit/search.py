@@ -33,6 +33,7 @@ LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the 
 SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
 SPECKLED_SNR, SPECKLE = 100.0, 3.0  # a star that may show rings; the margin on their height
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
+MOST_ECHO = 0.06  # of a star's S/N, at its core's radius; it falls as r⁻²
 OWN_WIDTHS = 1.3  # within this many widths of a peak, the light is its own
 # How many times it must exceed: the place opposite; the second highest on its own ring; the top
 # fifth of all the places, bright or dark; and, on a host's light, the nth highest peak nearby.
@@ -73,7 +74,11 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
         * light
         * gain
     )
-    np.maximum.at(errors, guests, _echoes(forest, scale[guests], places[guests], scene, hosts))
+    echoes = _echoes(forest, scale[guests], places[guests], scene, hosts)
+    # Among stars, what is too high for the host to have left is other stars' residue.
+    distance = np.linalg.norm(places[guests] - places_of(scene.models[hosts]), axis=1)
+    most = MOST_ECHO * _signals(scene)[hosts] / (1 + (distance / scene.fits["core"][hosts]) ** 2)
+    np.maximum.at(errors, guests, np.where(among_stars[guests], np.minimum(echoes, most), echoes))
     errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     errors[are_on_lumps(scene, places)] = np.inf
     is_confused = (light > LIT) & ~among_stars

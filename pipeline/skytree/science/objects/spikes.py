@@ -11,10 +11,9 @@ from skytree.science.detect.trees import Tree
 ALONG = np.array([0.64, 0.8, 1.25, 1.56, -0.64, -0.8, -1, -1.25, -1.56])
 ASIDE = np.exp(1j * np.radians([0, 22, -22]))
 LEAST_SPIKE = 0.7  # sigmas, at the third lowest place: three standard errors above blank sky
-OWN_SHARE, OWN_SIGMAS = (
-    2.0,
-    4.0,
-)  # a source on a spike is higher than that many times it, plus these
+# A source on a spike is higher than so many times it, plus these sigmas.
+OWN_SHARE, OWN_SIGMAS = 2.0, 4.0
+CONFUSED = 0.4  # of the typical difference between the two sides, for each e-fold of trials
 
 
 def on_spikes(tree: Tree, places: np.ndarray, stars: np.ndarray) -> np.ndarray:
@@ -26,7 +25,11 @@ def on_spikes(tree: Tree, places: np.ndarray, stars: np.ndarray) -> np.ndarray:
     )
     on, aside = np.sort(levels[0], axis=0), np.median(np.vstack([*levels[1:]]), axis=0)
     # Other sources may lie at some of the places, but a spike lies at nearly all.
-    is_spike, spike = on[2] - aside > LEAST_SPIKE, on[len(ALONG) // 2] - aside
+    # In a cluster each place is tried against many stars, and some line of neighbours fits.
+    _, place, trials = np.unique(places @ [1, 1j], return_inverse=True, return_counts=True)
+    confusion = np.median(abs(levels[1] - levels[2]), axis=0)
+    least = np.maximum(LEAST_SPIKE, CONFUSED * np.log(trials[place]) * confusion)
+    is_spike, spike = on[2] - aside > least, on[len(ALONG) // 2] - aside
     return is_spike & (
         tree.probe(*places.T)["significance"] - aside < OWN_SHARE * spike + OWN_SIGMAS
     )

@@ -86,12 +86,12 @@ def _against_epoch(job: Job, fwhm: float, earlier: Job, its_fwhm: float) -> Find
     solution = solve_against(tile, stars, other, its_stars, may_turn=False)
     standards, whose = Standards.of(other, its_stars), "the tile that it overlaps"
     notes = _notes(tile, stars, standards, solution, whose, "objects may be counted twice")
-    if solution is None:
-        return Findings(notes=notes)
     if differ_in_filter(tile, other):
         notes.append(
             f"its filter is not that of {whose}, but objects mix their fluxes; list them in `bands`"
         )
+    if solution is None:
+        return Findings(notes=notes)
     if abs(solution.columns.get("offset_mag", 0)) > LARGE_MAG_OFFSET:
         notes.append(f"its zero point is over {LARGE_MAG_OFFSET} mag off that of {whose}; {CURE}")
     return Findings(solution.columns | {"matched_to": other.name}, notes)

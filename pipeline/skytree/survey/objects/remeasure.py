@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from skytree.catalog.flags import Flag
 from skytree.catalog.objects import SPOILT
 from skytree.config import Photometry
 from skytree.core.pixels import Window
@@ -34,6 +36,7 @@ Columns = dict[str, np.ndarray]
 CANDIDATES, LEAST_SNR = 300, 10.0  # for the ensemble, in one image
 FROM_FORCED = {"flux": "flux_psf", "fluxerr": "fluxerr_psf", "flags": "flags"}
 MEASURED = "x", "y", *FROM_FORCED
+SATURATED_REACH = 3.0  # PSF widths
 MARGIN = 20  # pixels: an object just off the image may be on it once the WCS is refined
 
 
@@ -151,6 +154,7 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
         pieces = [chunks.extract(job, source, core, calibration, Effort()) for core in job.cores]
     sources = science.classify(chunks.gather_sources(pieces), calibration)
     wcs = _fitted_wcs(job.tile, Stars.among(sources, calibration.summary["fwhm"]), on_bands[0])
+    saturated = KDTree(np.c_[sources["x"], sources["y"]][sources["saturated_core"]])
 
     columns: Columns = {}
     for index, (band, objects) in enumerate(zip(job.tile.bands, on_bands, strict=True)):
@@ -164,6 +168,10 @@ def _measure(job: Job, on_bands: Sequence[Columns]) -> Columns:
             for name, source_name in FROM_FORCED.items():
                 points[name][inside] = found.get(source_name, np.nan)
         points["flags"] = np.nan_to_num(points["flags"]).astype(np.int32)
+        if not layers:  # a core that was patched over shows only when its shape is fitted
+            distance = saturated.query(np.c_[x, y][inside])[0]
+            is_near = distance < SATURATED_REACH * calibration.summary["fwhm"]
+            points["flags"][inside] |= np.int32(Flag.SATURATED) * is_near
         columns |= {f"{name}{index}": values for name, values in points.items()}
     return columns
 
