@@ -67,7 +67,7 @@ def test_m51_is_one_row_that_holds_most_of_the_light(tmp_path):
 )
 def test_no_clear_sources_total_is_far_from_its_kron_flux(name, tmp_path):
     rows = observe(name, tmp_path)[1]
-    rows = rows[(rows["snr"] > 20) & ~rows["saturated_core"]]
+    rows = rows[(rows["snr"] > 15) & ~rows["saturated_core"]]
     assert len(rows) > 30 and (abs(np.log(rows["flux_total"] / rows["flux_auto"])) < 1).all()
 
 

@@ -80,3 +80,16 @@ def test_a_star_whose_saturated_core_was_patched_over_is_one_star():
     (star,) = Observation(image).near(MIDDLE, MIDDLE, 20)
     assert star["class"] == "star" and star["flags"] & Flag.SATURATED
     assert np.hypot(star["x"] - MIDDLE, star["y"] - MIDDLE) < 1
+
+
+def test_no_galaxy_grows_along_a_spike_beside_a_star():
+    image = add_stars(starry(SHAPE), MIDDLE, MIDDLE, 1e6)
+    y, x = np.indices(SHAPE) - MIDDLE
+    turned = (x + 1j * y) * np.exp(-0.6j)
+    for across in turned.real, turned.imag:
+        image += np.exp(-0.5 * (across / 1.5) ** 2) * 100 / (1 + (abs(turned) / 20) ** 2)
+    offsets = (np.array([85, 95, 105, 115]) + 3j) * 1j ** np.arange(4)
+    beside = MIDDLE * (1 + 1j) + offsets * np.exp(0.6j)
+    seen = Observation(add_stars(image, beside.real, beside.imag, 500).clip(max=3000))
+    assert seen.match(beside.real, beside.imag, radius=2)[0].all()
+    assert len(seen.near(MIDDLE, MIDDLE, 140)) - len(seen.near(MIDDLE, MIDDLE, 20)) == len(beside)

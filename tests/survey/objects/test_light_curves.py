@@ -17,7 +17,8 @@ from skytree.flags import Flag
 from skytree.survey.objects import light_curves, remeasure
 
 EPOCHS = 9
-ULTRASPEC = Path(__file__).parents[4] / "shared/real/ultraspec_series"
+REAL = Path(__file__).parents[4] / "shared/real"
+needs_real_images = pytest.mark.skipif(not REAL.is_dir(), reason="needs ../shared/real")
 
 
 def run(survey, out, settings=()):
@@ -175,15 +176,15 @@ def test_an_unknown_object_is_named(done, bad):
         done.light_curve(bad)
 
 
-@pytest.mark.skipif(not ULTRASPEC.is_dir(), reason="the shared real images are absent")
+@needs_real_images
 def test_the_flare_of_at2022tsd_is_among_the_most_variable_of_its_field(tmp_path):
-    listed = Table(run(ULTRASPEC, tmp_path).record["most_variable"][:3])
+    listed = Table(run(REAL / "ultraspec_series", tmp_path).record["most_variable"][:3])
     assert places(listed).separation(SkyCoord("03h20m10.86s +08d44m55.6s")).arcsec.min() < 1.5
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="needs ../shared/real")
+@needs_real_images
 def test_a_star_whose_core_the_pipeline_patched_is_no_variable(tmp_path):
-    done = run(sorted(map(str, (REAL / "vista_repeat").glob("image_?.fits"))), tmp_path)
+    done = run(str(REAL / "vista_repeat/image_?.fits"), tmp_path, {"method": "model"})
     star = done.objects[np.ma.argmax(done.objects["flux_psf"])]
     assert (done.light_curve(star["object_id"])["flags"] & Flag.SATURATED).all()
     assert star["object_id"] not in [row["object_id"] for row in done.record["most_variable"]]

@@ -20,6 +20,7 @@ from skytree.science.fit.scene import Scene, new_fits
 from skytree.science.fit.search import (
     find_speckles,
     find_spikes,
+    find_streaks,
     host_errors,
     search,
     search_scales,
@@ -125,6 +126,7 @@ class Refinement:
         scene.settle(MENDING_SWEEPS)
 
     def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
+        self._merge(*find_streaks(self.scene, self._image_tree))
         rows = self.scene.rows
         self._merge(
             *find_halos(self.scene, rows >= len(self.wholes), self.attributes["contrast"][rows])

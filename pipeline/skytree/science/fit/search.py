@@ -11,7 +11,7 @@ from skytree.science.detect.significance import Pyramid, Scale
 from skytree.science.detect.trees import Tree, build_tree
 from skytree.science.fit.lumps import are_on_lumps
 from skytree.science.fit.models import is_starlike, places_of, seen_ellipses
-from skytree.science.fit.overlaps import points_within, strongest
+from skytree.science.fit.overlaps import Overlaps, points_within, strongest
 from skytree.science.fit.render import STEPS_PER_SIGMA
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import Scene
@@ -30,7 +30,8 @@ ROUGHNESS_SIGMAS, STARS_SIGMAS = 5.0, 2.5
 DISC_WIDTHS = 4.0  # a host with so wide a core may have knots, whatever the field around it
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
-SPIKED_SNR, SPIKE_REACH = 2000.0, 60.0  # a star that may show spikes, to so many PSF widths
+SPIKED_SNR, SPIKE_REACH = 2000.0, 80.0  # a star that may show spikes, to so many PSF widths
+STREAK = 0.8  # the least ellipticity towards a star, that of an axis ratio of 1 in 3
 SPECKLED_SNR, SPECKLE = 100.0, 3.0  # a star that may show rings; the margin on their height
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
 MOST_ECHO = 0.06  # of a star's S/N, at its core's radius; it falls as r⁻²
@@ -89,17 +90,34 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
 
 def find_spikes(scene: Scene, image: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places that lie on a spike in a tree of the image, and the index of each one's star."""
-    snr = np.where(
-        scene.fits["least_radius"] > 0, np.inf, _signals(scene) * is_starlike(scene.models)
-    )
+    pairs = _spiked_stars(scene, places)
+    is_on = on_spikes(image, places[pairs.neighbour], places_of(scene.models[pairs.source]))
+    return _with_nearest_star(pairs.only(is_on))
+
+
+def find_streaks(scene: Scene, image: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """The sources whose models have grown along a spike, and the index of each one's star."""
+    places, (xx, xy, yy) = places_of(scene.models), seen_ellipses(scene.models)
+    star, guest, _ = pairs = _spiked_stars(scene, places)
+    stretch, offset = (xx - yy + 2j * xy) / (xx + yy), (places[guest] - places[star]) @ [1, 1j]
+    pairs = pairs.only((stretch[guest] * np.conj(offset) / offset).real > STREAK)
+    is_on = on_spikes(image, places[pairs.neighbour], places[pairs.source], is_streak=True)
+    return _with_nearest_star(pairs.only(is_on))
+
+
+def _spiked_stars(scene: Scene, places: np.ndarray) -> Overlaps:
+    """Pairs of a bright star and a place that its spikes may reach."""
+    is_saturated, fwhm = scene.fits["least_radius"] > 0, scene.psf.fwhm
+    snr = np.where(is_saturated, np.inf, _signals(scene) * is_starlike(scene.models))
     (stars,) = np.nonzero(snr > SPIKED_SNR)
-    centres, fwhm = places_of(scene.models[stars]), scene.psf.fwhm
     reach = fwhm * np.minimum(5 * np.sqrt(snr[stars] / SPIKED_SNR), SPIKE_REACH)
-    pairs = points_within(centres, reach, places)
-    star, place, distance = pairs.only(pairs.distance > fwhm)
-    (on,) = np.nonzero(on_spikes(image, places[place], centres[star]))
-    chosen = on[strongest(place[on], -distance[on])]
-    return place[chosen], stars[star[chosen]]
+    star, place, distance = points_within(places_of(scene.models[stars]), reach, places)
+    return Overlaps(stars[star], place, distance).only(distance > fwhm)
+
+
+def _with_nearest_star(pairs: Overlaps) -> tuple[np.ndarray, np.ndarray]:
+    star, place, _ = pairs.only(strongest(pairs.neighbour, -pairs.distance))
+    return place, star
 
 
 def find_speckles(scene: Scene) -> tuple[np.ndarray, np.ndarray]:

@@ -16,8 +16,13 @@ OWN_SHARE, OWN_SIGMAS = 2.0, 4.0
 CONFUSED = 0.4  # of the typical difference between the two sides, for each e-fold of trials
 
 
-def on_spikes(tree: Tree, places: np.ndarray, stars: np.ndarray) -> np.ndarray:
-    """Whether the light at each place is that of a spike of the star paired with it."""
+def on_spikes(
+    tree: Tree, places: np.ndarray, stars: np.ndarray, is_streak: np.ndarray | bool = False
+) -> np.ndarray:
+    """Whether the light at each place is that of a spike of the star paired with it.
+
+    is_streak: whether it is known to run towards that star, so that its height does not matter.
+    """
     offsets, centres = (places - stars) @ [1, 1j], stars @ [1, 1j]
     around = (centres + offsets * (ASIDE[:, None] * ALONG)[..., None]).ravel()
     levels = tree.probe(around.real, around.imag)["significance"].reshape(
@@ -30,6 +35,5 @@ def on_spikes(tree: Tree, places: np.ndarray, stars: np.ndarray) -> np.ndarray:
     confusion = np.median(abs(levels[1] - levels[2]), axis=0)
     least = np.maximum(LEAST_SPIKE, CONFUSED * np.log(trials[place]) * confusion)
     is_spike, spike = on[2] - aside > least, on[len(ALONG) // 2] - aside
-    return is_spike & (
-        tree.probe(*places.T)["significance"] - aside < OWN_SHARE * spike + OWN_SIGMAS
-    )
+    height = tree.probe(*places.T)["significance"] - aside
+    return is_spike & (is_streak | (height < OWN_SHARE * spike + OWN_SIGMAS))
