@@ -79,3 +79,10 @@ def test_stars_of_47_tuc_are_not_taken_for_its_giants_spikes(tmp_path):
     y, x = np.nonzero((core == ndimage.maximum_filter(core, 9)) & (core > 300) & (core < 2000))
     distance = KDTree(np.c_[rows["x"], rows["y"]]).query(np.c_[x, y] - 0.5)[0]
     assert len(x) > 100 and np.mean(distance < 1.5) > 0.85
+
+
+@needs_real_images
+def test_no_compact_galaxy_of_abell_2744_is_taken_for_a_saturated_star(tmp_path):
+    for path in REAL.glob("jwst_a2744/*stamp.fits"):
+        rows = observe(path.relative_to(REAL), tmp_path)[1]
+        assert len(rows) > 200 and not rows["saturated_core"].any()

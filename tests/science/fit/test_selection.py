@@ -93,3 +93,10 @@ def test_no_galaxy_grows_along_a_spike_beside_a_star():
     seen = Observation(add_stars(image, beside.real, beside.imag, 500).clip(max=3000))
     assert seen.match(beside.real, beside.imag, radius=2)[0].all()
     assert len(seen.near(MIDDLE, MIDDLE, 140)) - len(seen.near(MIDDLE, MIDDLE, 20)) == len(beside)
+
+
+def test_a_bright_close_pair_is_not_taken_for_a_patched_core():
+    x, y = MIDDLE + np.array([-2.2, 2.2]), np.full(2, MIDDLE)
+    rows = Observation(add_stars(starry(SHAPE), x, y, 1e5)).at(x, y)
+    assert not (rows["flags"] & Flag.SATURATED).any()
+    np.testing.assert_allclose(rows["flux_total"], 1e5, rtol=0.05)

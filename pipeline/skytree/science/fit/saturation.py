@@ -16,30 +16,34 @@ from skytree.science.fit.scene import Scene
 LEAST_PEAK = 500.0  # sigmas
 WIDTHS = 0.8, 4.0  # the bounds of such a star's core radius as a galaxy, in PSF widths
 LEAST_ROUGHNESS = 0.2  # so bright and compact a galaxy is far smoother
-HOLE = 1.3  # in core radii
+MOST_STRETCH = 0.6  # of its model. A close pair of stars has more
+RING, FLAT = 0.7, 0.65  # so many PSF widths out, its light is this share of that at its centre
+HOLE, BLEED = 1.3, 6.0  # in core radii: how far all is masked, and what is as high as the core
 
 
 def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, np.ndarray]:
     """Mark their cores as saturated, and have them fitted as stars, on their wings.
 
-    They are very bright, wider than a star, and unlike any galaxy. Returns the other sources in
-    their cores, and for each the star.
+    They are very bright, wider than a star, and flat or hollow on top. Returns the other sources
+    in their cores, and for each the star.
     """
     exposure, places, core = scene.exposure, places_of(scene.models), scene.fits["core"]
-    is_bright = nearest(exposure.image, places[:, 0], places[:, 1], scene.backend) > LEAST_PEAK
-    is_wide = (core > WIDTHS[0] * scene.psf.fwhm) & (core < WIDTHS[1] * scene.psf.fwhm)
-    (suspects,) = np.nonzero(
-        is_bright & is_wide & (scene.models["extended"] > 0) & scene.psf.trusted
-    )
+    models, fwhm = scene.models, scene.psf.fwhm
+    peaks = nearest(exposure.image, places[:, 0], places[:, 1], scene.backend)
+    is_suspect = (peaks > LEAST_PEAK) & (models["extended"] > 0)
+    is_suspect &= (core > WIDTHS[0] * fwhm) & (core < WIDTHS[1] * fwhm)
+    (suspects,) = np.nonzero(is_suspect & (np.hypot(models["e1"], models["e2"]) < MOST_STRETCH))
+    suspects = suspects[_are_flat_topped(scene, places[suspects])]
     stars = suspects[roughness.own(scene, suspects) > LEAST_ROUGHNESS]
 
-    pairs = points_within(places[stars], HOLE * core[stars], places)
-    hosts, guests, flux = stars[pairs.source], pairs.neighbour, scene.models["flux"]
+    near, guests, distance = points_within(places[stars], BLEED * core[stars], places)
+    is_inside = (distance < HOLE * core[stars[near]]) | (peaks[guests] > FLAT * peaks[stars[near]])
+    hosts, guests, flux = stars[near[is_inside]], guests[is_inside], models["flux"]
     chosen = strongest(guests, flux[hosts])
     chosen = chosen[flux[hosts[chosen]] > flux[guests[chosen]]]
     stars = np.setdiff1d(stars, guests[chosen])
     for star in stars:
-        _mask_disc(scene, places[star, 0], places[star, 1], HOLE * core[star])
+        _mask_core(scene, places[star, 0], places[star, 1], core[star], float(peaks[star]))
     models = scene.models[stars]
     models["extended"] = False
     scene.fits["point_only"][stars], scene.fits["least_radius"][stars] = (
@@ -50,14 +54,23 @@ def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, 
     return guests[chosen], hosts[chosen]
 
 
-def _mask_disc(scene: Scene, x: float, y: float, radius: float) -> None:
+def _are_flat_topped(scene: Scene, places: np.ndarray) -> np.ndarray:
+    """A galaxy, however compact and rough, rises to its centre."""
+    ring = RING * scene.psf.fwhm * np.exp(2j * np.pi * np.arange(12) / 12)
+    around = ((places @ [1, 1j])[:, None] + np.append(0, ring)).ravel()
+    levels = nearest(scene.exposure.image, around.real, around.imag, scene.backend).reshape(-1, 13)
+    return np.median(levels[:, 1:], axis=1) > FLAT * levels[:, 0]
+
+
+def _mask_core(scene: Scene, x: float, y: float, core: float, peak: float) -> None:
     exposure, row, column = scene.exposure, round(y), round(x)
     box = (
         Window(row, row + 1, column, column + 1)
-        .grown(math.ceil(radius), exposure.window.shape)
+        .grown(math.ceil(BLEED * core), exposure.window.shape)
         .slices
     )
     rows, columns = np.ogrid[box]
-    inside = scene.backend.asarray(np.hypot(columns - x, rows - y) < radius)
+    inside = scene.backend.asarray(np.hypot(columns - x, rows - y) < HOLE * core)
+    inside = inside | (exposure.image[box] > FLAT * peak)
     exposure.weight[box] = exposure.weight[box] * ~inside
     exposure.mask[box] = exposure.mask[box] | np.uint8(SATURATED) * inside
