@@ -86,3 +86,10 @@ def test_no_compact_galaxy_of_abell_2744_is_taken_for_a_saturated_star(tmp_path)
     for path in REAL.glob("jwst_a2744/*stamp.fits"):
         rows = observe(path.relative_to(REAL), tmp_path)[1]
         assert len(rows) > 200 and not rows["saturated_core"].any()
+
+
+@needs_real_images
+def test_a_coadds_star_that_bled_is_one_saturated_row(tmp_path):
+    rows = observe("cfhtls_w3/CFHTLS-test_i.fits", tmp_path)[1]
+    (star,) = rows[np.hypot(rows["x"] - 191, rows["y"] - 165) < 15]
+    assert star["saturated_core"] and star["class"] == "star"

@@ -15,7 +15,7 @@ from skytree.science.fit.fluxes import solve_fluxes
 from skytree.science.fit.lumps import find_lumps
 from skytree.science.fit.models import places_of
 from skytree.science.fit.roughness import measure_roughness
-from skytree.science.fit.saturation import mask_patched_cores
+from skytree.science.fit.saturation import find_bled, mask_patched_cores
 from skytree.science.fit.scene import Scene, new_fits
 from skytree.science.fit.search import (
     find_speckles,
@@ -126,6 +126,7 @@ class Refinement:
         scene.settle(MENDING_SWEEPS)
 
     def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
+        self._merge(*find_bled(self.scene))
         self._merge(*find_streaks(self.scene, self._image_tree))
         rows = self.scene.rows
         self._merge(

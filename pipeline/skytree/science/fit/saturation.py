@@ -1,4 +1,4 @@
-"""Stars whose saturated cores a pipeline has patched over, so that no pixel's value shows it."""
+"""Saturated stars: one source for each, even if a pipeline has patched its core over."""
 
 from __future__ import annotations
 
@@ -52,6 +52,17 @@ def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, 
     )
     scene.restart(stars, models)
     return guests[chosen], hosts[chosen]
+
+
+def find_bled(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+    """The sources that saturated pixels join to a brighter one; and those brighter ones."""
+    places, flux, pairs = places_of(scene.models), scene.models["flux"], scene.overlaps
+    is_on = scene.exposure.mask_at(*places.T) & SATURATED > 0
+    guest, host, _ = pairs = pairs.among(is_on)
+    between = places[guest] + np.arange(0.2, 1, 0.2)[:, None, None] * (places[host] - places[guest])
+    masks = scene.exposure.mask_at(*between.reshape(-1, 2).T).reshape(between.shape[:2])
+    pairs = pairs.only((masks & SATURATED > 0).all(axis=0) & (flux[host] > flux[guest]))
+    return pairs.only(strongest(pairs.source, flux[pairs.neighbour]))[:2]
 
 
 def _are_flat_topped(scene: Scene, places: np.ndarray) -> np.ndarray:
