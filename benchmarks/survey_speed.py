@@ -167,7 +167,9 @@ def huge(fields: Path, work: Path, scale: float) -> None:
         # The smaller tile is one task and uses one worker, so the wall clock would flatter.
         working = sum(skytree.open(out).record["stage_seconds"].values())
         per_pixel.append(np.array([seconds, working]) / side**2)
-        print(f"huge: {side}²: {seconds:.1f} s, {working:.1f} s of work, {memory / 1e9:.2f} GB (2)")
+        print(
+            f"huge: {side}²: {seconds:.1f} s, {working:.1f} s of work, {memory / 1e9:.2f} GB (1.5)"
+        )
     wall, working = per_pixel[1] / per_pixel[0]
     print(f"  time per pixel: {wall:.2f} times by the clock, {working:.2f} in work (1.3)")
 

@@ -34,7 +34,7 @@ from skytree.science.psf.stars import DEFAULT_FWHM
 STAR_WINDOW, STAR_WINDOWS = 1024, 4  # the side, and how many, of the windows searched for stars
 NOISE_WINDOW, NOISE_WINDOWS = 512, 4
 HALO, HALO_WIDTHS = 128, 24  # in pixels and in PSF widths; the greater holds
-MAX_SIDE = 4480  # that a window grows to; it bounds a worker's memory
+MAX_SIDE = 3328  # that a window grows to; it bounds a worker's memory
 SHARPEST, SHARPEST_GUESSED = 0.85, 0.7  # of the PSF's finest width, measured or not
 MIN_SKY_SNR = 3.0  # a sky this far above zero is taken to be unsubtracted and to set the noise
 NOISE_DISAGREES = 2.0  # a factor

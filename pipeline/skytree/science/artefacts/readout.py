@@ -22,6 +22,7 @@ MIN_RUNS = 4  # in a line, for its own level to be told from that of the sources
 STRIPED, CHANCE = 1.15, 4.0
 # Differences of this order leave nothing of a PSF, and over this share of 1/f noise.
 SHARP_ORDER, SHARP_SHARE = 4, 0.3
+LEAST_STRIPES = 0.05  # of the noise; fainter ones add under a tenth to that of the widest filter
 STRIPE_SCALE = 129  # lines; what is wider is left to the sky
 WILD_STRIPE = 5.0  # times the stripes' scatter; a higher one is a source that fills the line
 MEDIAN_ERROR = 1.25  # over that of the mean
@@ -105,7 +106,8 @@ def _stripes(profile: np.ndarray) -> np.ndarray:
     filled = np.where(np.isnan(profile), np.nan_to_num(median(profile, 1))[:, None], profile)
     smooth = [ndimage.median_filter(run, STRIPE_SCALE, mode="reflect") for run in filled]
     stripes = (1 - ratio**-2) * np.nan_to_num(median(profile - smooth))
-    return stripes.clip(-(most := WILD_STRIPE * scatter(stripes)), most)
+    stripes = stripes.clip(-(most := WILD_STRIPE * scatter(stripes)), most)
+    return stripes if stripes.std() > LEAST_STRIPES else none
 
 
 def _excess(changes: np.ndarray) -> float:
