@@ -95,6 +95,17 @@ def test_no_galaxy_grows_along_a_spike_beside_a_star():
     assert len(seen.near(MIDDLE, MIDDLE, 140)) - len(seen.near(MIDDLE, MIDDLE, 20)) == len(beside)
 
 
+def test_the_far_end_of_a_spike_makes_no_rows():
+    image = add_stars(starry(SHAPE), MIDDLE, MIDDLE, 1e6)
+    y, x = np.indices(SHAPE) - MIDDLE
+    turned = (x + 1j * y) * np.exp(-0.6j)
+    height = 60 / (1 + (abs(turned) / 20) ** 2) * (abs(turned) < 120)
+    for across in turned.real, turned.imag:
+        image += np.exp(-0.5 * (across / 1.5) ** 2) * height
+    seen = Observation(image.clip(max=3000))
+    assert len(seen.near(MIDDLE, MIDDLE, 140)) == len(seen.near(MIDDLE, MIDDLE, 20))
+
+
 def test_a_bright_close_pair_is_not_taken_for_a_patched_core():
     x, y = MIDDLE + np.array([-2.2, 2.2]), np.full(2, MIDDLE)
     rows = Observation(add_stars(starry(SHAPE), x, y, 1e5)).at(x, y)

@@ -12,10 +12,11 @@ from skytree.science.detect.significance import Scale
 from skytree.science.extraction import Columns
 from skytree.science.fit.crowds import find_crowds
 from skytree.science.fit.fluxes import solve_fluxes
+from skytree.science.fit.knots import find_knots
 from skytree.science.fit.lumps import find_lumps
 from skytree.science.fit.models import places_of
 from skytree.science.fit.roughness import measure_roughness
-from skytree.science.fit.saturation import find_bled, mask_patched_cores
+from skytree.science.fit.saturation import find_bled, mark_saturated, mask_patched_cores
 from skytree.science.fit.scene import Scene, new_fits
 from skytree.science.fit.search import (
     find_speckles,
@@ -64,6 +65,10 @@ class Refinement:
         self._merge(*find_spikes(scene, self._image_tree, places_of(scene.models)))
         scene.rest_on(scene.residual().background(finest.scale))
         scene.settle(FIRST_SWEEPS)
+        self._merge(*find_bled(scene))
+        mark_saturated(scene)
+        for _ in range(MENDING_SWEEPS):
+            scene.refit(scene.fits["least_radius"] > 0)
         # Those that are real will be found again, once their stars are subtracted.
         self._merge(*find_speckles(scene))
         scene.settle(FIRST_SWEEPS)
@@ -88,6 +93,7 @@ class Refinement:
             self._sift(scales, known)
         scene.rest_on(scene.residual().background(scales[0]))
         self._prune(scales, self._count)
+        self._merge(*find_knots(scene, self.attributes, self.wholes))
         scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)
 

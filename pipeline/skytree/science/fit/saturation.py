@@ -12,6 +12,7 @@ from skytree.science.fit.models import places_of
 from skytree.science.fit.overlaps import points_within, strongest
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import Scene
+from skytree.science.fit.seeds import SATURATED_REACH
 
 LEAST_PEAK = 500.0  # sigmas
 WIDTHS = 0.8, 4.0  # the bounds of such a star's core radius as a galaxy, in PSF widths
@@ -19,6 +20,26 @@ LEAST_ROUGHNESS = 0.2  # so bright and compact a galaxy is far smoother
 MOST_STRETCH = 0.6  # of its model. A close pair of stars has more
 RING, FLAT = 0.7, 0.65  # so many PSF widths out, its light is this share of that at its centre
 HOLE, BLEED = 1.3, 6.0  # in core radii: how far all is masked, and what is as high as the core
+
+TURNS = np.exp(2j * np.pi * np.arange(12) / 12)
+MOST_PATCH = 40  # pixels, in radius
+
+
+def mark_saturated(scene: Scene) -> None:
+    """Have the sources that their fits have drawn onto a saturated core fitted as such stars.
+
+    A masked core is hollow, so its star's peak may have been found on the rim, and tied there.
+    """
+    exposure, places, fits = scene.exposure, places_of(scene.models), scene.fits
+    (stars,) = np.nonzero(exposure.mask_at(*places.T) & SATURATED)
+    rays = (places[stars] @ [1, 1j])[:, None, None] + TURNS[:, None] * np.arange(1, MOST_PATCH)
+    is_full = exposure.mask_at(rays.real.ravel(), rays.imag.ravel()) & SATURATED > 0
+    radius = np.median(is_full.reshape(rays.shape).cumprod(axis=2).sum(axis=2), axis=1)
+    is_core = radius > fits["core"][stars] / 2  # and not a bleed trail that crosses a galaxy
+    stars = stars[is_core]
+    fits["peak_x"][stars], fits["peak_y"][stars] = places[stars].T
+    reach = np.maximum(fits["least_radius"][stars], SATURATED_REACH * radius[is_core])
+    _fit_on_wings(scene, stars, reach)
 
 
 def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, np.ndarray]:
@@ -44,13 +65,7 @@ def mask_patched_cores(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, 
     stars = np.setdiff1d(stars, guests[chosen])
     for star in stars:
         _mask_core(scene, places[star, 0], places[star, 1], core[star], float(peaks[star]))
-    models = scene.models[stars]
-    models["extended"] = False
-    scene.fits["point_only"][stars], scene.fits["least_radius"][stars] = (
-        True,
-        2 * HOLE * core[stars],
-    )
-    scene.restart(stars, models)
+    _fit_on_wings(scene, stars, 2 * HOLE * core[stars])
     return guests[chosen], hosts[chosen]
 
 
@@ -65,9 +80,16 @@ def find_bled(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     return pairs.only(strongest(pairs.source, flux[pairs.neighbour]))[:2]
 
 
+def _fit_on_wings(scene: Scene, stars: np.ndarray, radius: np.ndarray) -> None:
+    models = scene.models[stars]
+    models["extended"] = False
+    scene.fits["point_only"][stars], scene.fits["least_radius"][stars] = True, radius
+    scene.restart(stars, models)
+
+
 def _are_flat_topped(scene: Scene, places: np.ndarray) -> np.ndarray:
     """A galaxy, however compact and rough, rises to its centre."""
-    ring = RING * scene.psf.fwhm * np.exp(2j * np.pi * np.arange(12) / 12)
+    ring = RING * scene.psf.fwhm * TURNS
     around = ((places @ [1, 1j])[:, None] + np.append(0, ring)).ravel()
     levels = nearest(scene.exposure.image, around.real, around.imag, scene.backend).reshape(-1, 13)
     return np.median(levels[:, 1:], axis=1) > FLAT * levels[:, 0]

@@ -117,13 +117,13 @@ class Psf:
         return self.gaussians(x, y, dx, dy) + core + wings
 
     def ceiling(self, radius: np.ndarray) -> np.ndarray:
-        """The most that its tables put in a pixel this far out. Beyond them, spikes fall as r⁻²."""
+        """The most that its tables put in a pixel this far out. Beyond them, rings fall as r⁻³."""
         levels = np.zeros(len(radius))
         for table in (table for table in (self.core, self.wings) if table.reach):
             last = max(int((1 - TAPER) * table.reach), 1)
             within = table.ceilings[np.minimum(radius, last).astype(int)]
             is_outermost = table is self.wings or not self.wings.reach
-            beyond = is_outermost * (last / np.maximum(radius, last)) ** 2
+            beyond = is_outermost * (last / np.maximum(radius, last)) ** 3
             levels = np.maximum(levels, within * np.where(radius < table.reach, 1, beyond))
         return levels
 
