@@ -140,7 +140,7 @@ DEVICE void inspect_centre(const Scene& scene, Model model, const Mixture& mixtu
     result.sharpness = (scene.image[y][x] - others - result.sky) / star - 1;
 }
 
-// The mean radius at which a model falls to half its peak, by bisection.
+// The mean radius at which a model falls to half its peak, by bisection; widened by its lobes.
 DEVICE float half_width(const Mixture& mixture, float most) {
     const auto at = [&](float radius) {
         Floats value = {};
@@ -154,7 +154,7 @@ DEVICE float half_width(const Mixture& mixture, float most) {
     const float half = at(0) / 2;
     float radius = most / 2;
     ROLLED for (int k = 2; k < 14; ++k) radius += (at(radius) > half ? most : -most) / (1 << k);
-    return radius;
+    return square_root(square(radius) + 0.6931f * square(mixture.lobe_radius()));
 }
 
 KERNEL describe(Plane<const float> image, Plane<const float> weight, Plane<const int> drawn,

@@ -41,11 +41,15 @@ def sersic_shares() -> np.ndarray:
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-def blur_table(psf_shares: np.ndarray, psf_variances: np.ndarray) -> np.ndarray:
-    """(1 + sizes × indices, FEW + MANY, 3): each `Blur` of model.h. The first row is a point's."""
+def blur_table(psf_shares: np.ndarray, psf_variances: np.ndarray, lobes: np.ndarray) -> np.ndarray:
+    """(2 + sizes × indices, FEW + MANY, 3): each `Blur` of model.h.
+
+    The first row is a point's, and the last has the PSF's lobes.
+    """
     total = psf_shares.sum()  # under one, if some light is in the PSF's far wings
     table = _unit_table(tuple((psf_shares / total).round(7)), tuple(psf_variances))
-    return table * np.array([total, 1, 1], np.float32)
+    last = np.pad(lobes, [(0, FEW + MANY - len(lobes)), (0, 0)])
+    return np.concatenate([table * np.array([total, 1, 1], np.float32), [last]], dtype=np.float32)
 
 
 @lru_cache(maxsize=8)

@@ -50,6 +50,11 @@ DEVICE Blur between(Blur a, Blur b, float t) {
             a.psf + t * (b.psf - a.psf)};
 }
 
+// One copy of a model's Gaussians, off its centre. Most PSFs have one alone, with no offset.
+struct Lobe {
+    float share, dx, dy;
+};
+
 // Of a model of unit flux.
 struct Mixture {
     struct Term {
@@ -58,10 +63,12 @@ struct Mixture {
         Blur blur, by_index;  // the second is the slope of the first against the log of the index
     };
 
-    int count;
+    int count, lobe_count;
     Term terms[MANY];
+    const Blur* lobes;  // the table's last row, whose offsets are in units of `sigma`
+    float sigma;
 
-    DEVICE Mixture() : count(0) {}
+    DEVICE Mixture() : count(0), lobe_count(0) {}
 
     DEVICE Mixture(Model model, Plane<const Blur> table) { describe(model, table); }
 
@@ -72,6 +79,8 @@ struct Mixture {
             clip((model.log_index - LEAST_LOG_INDEX) / INDEX_STEP, 0.0f, INDICES - 1.001f);
         const int first = size < FIRST_LARGE ? 0 : FEW, row = 1 + int(size) * INDICES + int(index);
         const Covariance galaxy = galaxy_of(model), psf = psf_of(model);
+        lobes = table[table.height - 1], sigma = psf_sigma(model);
+        for (lobe_count = 1; lobes[lobe_count].share > 0;) ++lobe_count;
         count = !model.extended ? POINT_TERMS : first ? MANY : FEW;
         ROLLED for (int k = 0; k < count; ++k) {
             Term& term = terms[k];
@@ -94,11 +103,29 @@ struct Mixture {
         }
     }
 
+    DEVICE Lobe lobe(int j) const {
+        return {lobes[j].share, sigma * lobes[j].galaxy, sigma * lobes[j].psf};
+    }
+
+    // The root mean square of the lobes' offsets.
+    DEVICE float lobe_radius() const {
+        float squared = 0;
+        ROLLED for (int j = 0; j < lobe_count; ++j) {
+            squared += lobe(j).share * (square(lobe(j).dx) + square(lobe(j).dy));
+        }
+        return square_root(squared);
+    }
+
     template <class Offset>
     DEVICE Floats at(Floats dx, Offset dy) const {
         Floats value = {};
-        ROLLED for (int k = 0; k < count; ++k) {
-            value += terms[k].height * gaussian(terms[k].inverse.form(dx, dy));
+        ROLLED for (int j = 0; j < lobe_count; ++j) {
+            const Lobe copy = lobe(j);
+            const Floats x = dx - copy.dx;
+            const Offset y = dy - copy.dy;
+            ROLLED for (int k = 0; k < count; ++k) {
+                value += copy.share * terms[k].height * gaussian(terms[k].inverse.form(x, y));
+            }
         }
         return value;
     }
@@ -114,7 +141,7 @@ struct Mixture {
         ROLLED for (int k = 0; k < count; ++k) {
             squared = maximum(squared, terms[k].covariance.major() * falls_to(k, level));
         }
-        return square_root(squared);
+        return square_root(squared) + lobe_radius();
     }
 };
 

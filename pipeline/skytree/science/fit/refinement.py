@@ -86,8 +86,8 @@ class Refinement:
             scales = scales or search_scales(scene, residual, self.calibration)
             scene.rest_on(residual.background(scales[0]))
             forest = search(residual, scales[:count])
-            errors = host_errors(scene, forest, self._roughness, self._image_tree)
-            errors[self._is_crowded(forest) & np.isfinite(errors)] = 0  # a spike is one anywhere
+            is_crowded = self._is_crowded(forest)
+            errors = host_errors(scene, forest, self._roughness, self._image_tree, is_crowded)
             self._add(forest, forest.snr > errors, errors)
             scene.settle(FIRST_SWEEPS)
             self._sift(scales, known)

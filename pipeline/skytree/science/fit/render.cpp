@@ -55,11 +55,11 @@ struct Chords {
 };
 
 // One of `teams` draws every so many of the rows.
-DEVICE void draw_model(Model model, Plane<const Blur> table, int sign, int team, int teams,
-                       Plane<int> image) {
-    const Mixture mixture(model, table);
-    const float core = core_radius(model), flux = absolute(model.flux);
-    const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / flux;
+DEVICE void draw_lobe(Model model, const Mixture& mixture, Lobe lobe, int sign, int team, int teams,
+                      Plane<int> image) {
+    const float core = core_radius(model), flux = absolute(model.flux) * lobe.share;
+    const float level = FAINTEST / maximum(square_root(core / 4), 1.0f) / absolute(model.flux);
+    model.x += lobe.dx, model.y += lobe.dy;
     const float radius = clip(mixture.reach(level), LEAST_RADII * core, MOST_REACH);
     Chords terms[MANY];
     ROLLED for (int k = 0; k < mixture.count; ++k) terms[k].describe(mixture, k, level / 6);
@@ -137,7 +137,10 @@ KERNEL redraw(Span<const int> chosen, Span<const Model> before, Span<const Model
         ROLLED for (int sign = -1; sign <= 1 && !is_same; sign += 2) {
             const Model model = sign < 0 ? old : now;
             if (model.flux == 0) continue;
-            draw_model(model, table, sign, item % teams, teams, image);
+            const Mixture mixture(model, table);
+            ROLLED for (int j = 0; j < mixture.lobe_count; ++j) {
+                draw_lobe(model, mixture, mixture.lobe(j), sign, item % teams, teams, image);
+            }
             ROLLED for (int k = 0; k < 2; ++k) {
                 if (lookups[k].layout.reach)
                     draw_lookup(model, lookups[k], sign, item % teams, teams, image);

@@ -36,7 +36,7 @@ class Canvas:
 
     def __init__(self, window: Window, psf: Psf, backend: Backend) -> None:
         self.backend, self.pixels = backend, backend.xp.zeros(window.shape, np.int32)
-        self.table = backend.asarray(blur_table(psf.shares, psf.variances).view(np.int32))
+        self.table = backend.asarray(blur_table(*psf.mixture).view(np.int32))
         self._lookups = [
             argument
             for lookup, size in zip((psf.core, psf.wings), BLURRING_SIZES, strict=True)

@@ -52,7 +52,9 @@ def search(residual: Pyramid, scales: Sequence[Scale]) -> Forest:
     return link([build_tree(residual, scale, residual.background(scale).total) for scale in scales])
 
 
-def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree) -> np.ndarray:
+def host_errors(
+    scene: Scene, forest: Forest, roughness: Roughness, image: Tree, is_crowded: np.ndarray
+) -> np.ndarray:
     """The S/N up to which each of the residual's sources may be no more than a model's error.
 
     That is the greatest of: some sigmas of its host's roughness, times the light under it; its
@@ -65,6 +67,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     among_stars[guests[scene.fits["core"][hosts] > DISC_WIDTHS * scene.psf.fwhm]] = False
     # Among stars, smooth light is only a glow of fainter ones.
     light = np.maximum(scene.canvas.at(x, y), image.median.at(x, y, scene.backend) * ~among_stars)
+    light[is_crowded] = 0
     typical, share = roughness.typical(scene.models[hosts]), np.zeros(len(forest))
     np.maximum.at(share, guests, np.maximum(OWN_SHARE * roughness.own(scene, hosts), typical))
 
@@ -79,6 +82,7 @@ def host_errors(scene: Scene, forest: Forest, roughness: Roughness, image: Tree)
     # Among stars, what is too high for the host to have left is other stars' residue.
     distance = np.linalg.norm(places[guests] - places_of(scene.models[hosts]), axis=1)
     most = MOST_ECHO * _signals(scene)[hosts] / (1 + (distance / scene.fits["core"][hosts]) ** 2)
+    echoes *= ~is_crowded[guests] | (scene.fits["least_radius"][hosts] > 0)
     np.maximum.at(errors, guests, np.where(among_stars[guests], np.minimum(echoes, most), echoes))
     errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
     errors[are_on_lumps(scene, places)] = np.inf

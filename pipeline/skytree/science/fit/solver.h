@@ -113,19 +113,22 @@ struct Slopes {
     }
 
     DEVICE void at(const Sample& sample, Floats* slopes) const {
-        const Floats dx = sample.x - model.x, dy = sample.y - model.y;
         Floats value = {}, x = {}, y = {}, xx = {}, xy = {}, yy = {}, index = {};
-        ROLLED for (int k = 0; k < mixture.count; ++k) {
-            const Mixture::Term& term = mixture.terms[k];
-            const Covariance p = term.inverse;
-            const Floats u = p.xx * dx + p.xy * dy, v = p.xy * dx + p.yy * dy;
-            const Floats g = term.height * gaussian(absolute(u * dx + v * dy));
-            value += g, x += g * u, y += g * v;
-            if (FREE < FREE_ALL) continue;
-            const Floats uu = u * u - p.xx, uv = u * v - p.xy, vv = v * v - p.yy;
-            const Floats part = g * term.blur.galaxy;
-            xx += part * uu, xy += part * uv, yy += part * vv;
-            index += g * (share_by_index[k] + along(by_index[k], uu, uv, vv));
+        ROLLED for (int j = 0; j < mixture.lobe_count; ++j) {
+            const Lobe lobe = mixture.lobe(j);
+            const Floats dx = sample.x - (model.x + lobe.dx), dy = sample.y - (model.y + lobe.dy);
+            ROLLED for (int k = 0; k < mixture.count; ++k) {
+                const Mixture::Term& term = mixture.terms[k];
+                const Covariance p = term.inverse;
+                const Floats u = p.xx * dx + p.xy * dy, v = p.xy * dx + p.yy * dy;
+                const Floats g = lobe.share * term.height * gaussian(absolute(u * dx + v * dy));
+                value += g, x += g * u, y += g * v;
+                if (FREE < FREE_ALL) continue;
+                const Floats uu = u * u - p.xx, uv = u * v - p.xy, vv = v * v - p.yy;
+                const Floats part = g * term.blur.galaxy;
+                xx += part * uu, xy += part * uv, yy += part * vv;
+                index += g * (share_by_index[k] + along(by_index[k], uu, uv, vv));
+            }
         }
         slopes[FLUX] = value;
         if (FREE < FREE_POINT) return;

@@ -15,6 +15,7 @@ import numpy as np
 from skytree.core.exposure import Exposure
 from skytree.science.fit.models import new_models
 from skytree.science.fit.scene import Scene, new_fits
+from skytree.science.psf.lobes import GROSS, with_lobes_of
 from skytree.science.psf.lookup import (
     TAPER,
     Lookup,
@@ -27,7 +28,6 @@ from skytree.science.psf.profile import (
     FIRST_SHARES,
     FIRST_VARIANCES,
     Psf,
-    core_sampling,
     position_terms,
     with_shares_of,
 )
@@ -37,12 +37,12 @@ from skytree.science.psf.wings import clean_wings, shared_detail
 ROUNDS, SWEEPS = 4, 3
 TEST_STARS, CORE_STARS, WING_STARS, SATURATED_STARS = 40, 240, 32, 12
 NEGLIGIBLE = 0.012  # a misfit under this share of the light is less than stars differ by
-GROSS = 0.2
 STARS_PER_TERM, NODES = 10, 5  # the second, along each side of the tile, if the core varies
 MOST_VARIATION = 0.2  # of the local light, from the middle of the tile to its edge
-WING_REACH, MOST_WING_REACH = 32.0, 128  # in PSF widths, and in pixels
+WING_REACH, MOST_WING_REACH = 64.0, 128  # in PSF widths, and in pixels
 MOST_WINGS = 0.2  # of a star's flux
 HALO_SHOWS = 2.0  # a halo is about 0.1 FWHM / r³ of the flux, and a ring shows 0.05 sigma
+PEER_REACH = 0.5  # of the brightest star's halo. A star with less would add only its noise
 SHARED_NOISE = 0.5  # of a sample's variance, since it is interpolated between pixels
 SATURATED_REACH = 2.5  # of a saturated star's fit, in its own half widths
 FLUX_DOUBT = 0.5  # of a saturated star's first fit
@@ -52,18 +52,21 @@ def add_lookups(
     psf: Psf, exposures: Sequence[Exposure], stars: np.ndarray, saturated: np.ndarray
 ) -> Psf:
     """stars, saturated: cores, brightest first."""
-    reach, oversampling = core_sampling(psf.fwhm)
+    reach = psf.core_sampling[0]
     misfit = _misfit(psf, _place(exposures, psf, stars[:TEST_STARS]), reach)
     if misfit < NEGLIGIBLE:
         return psf
     if misfit > GROSS:  # as for a defocused star, whose fit may have put any light in the wings
         psf = replace(psf, shares=FIRST_SHARES, variances=FIRST_VARIANCES)
+        left, _ = _mean(stack(_settled(exposures, psf, stars[:TEST_STARS]), range(TEST_STARS), reach))
+        psf = with_lobes_of(psf, _sampled(psf.light, psf, reach) + left, 1)
 
+    reach, oversampling = psf.core_sampling
     stars, saturated = stars[:CORE_STARS], saturated[:SATURATED_STARS]
     scenes = _place(exposures, psf, np.concatenate([saturated, stars]))
     clipped, count = len(saturated), len(saturated) + len(stars)
     terms = next(n for n in (6, 3, 1) if len(stars) >= STARS_PER_TERM * n or n == 1)
-    wing_reach = _wing_reach(psf, scenes, clipped, reach)
+    wing_reach, peers = _wing_reach(psf, scenes, clipped, reach)
     inner = taper(sample_radii(reach, oversampling), reach)
     varying = np.zeros((*inner.shape, terms - 1))
     for round_ in range(ROUNDS):
@@ -74,21 +77,22 @@ def add_lookups(
         equations = stack(scenes, range(count), reach, oversampling, terms)
         star, varying = _next_core(psf, varying, equations, reach)
         brightest = range(min(clipped + WING_STARS, count))
-        samples = [brightest, brightest[::2], brightest[1::2]][: 3 if round_ % 2 else 1]
+        samples = [brightest, brightest[::2], brightest[1::2]][: 3 if round_ % 2 and peers > 1 else 1]
         halos = [
-            _sampled(psf.light, psf, wing_reach) + _mean(stack(scenes, sample, wing_reach))[0]
+            _sampled(psf.light, psf, wing_reach) + _mean(stack(scenes, sample, wing_reach, peers=peers))[0]
             for sample in samples
             if wing_reach
         ]
 
-        psf = with_shares_of(psf, star, oversampling)
+        psf = with_lobes_of(with_shares_of(psf, star, oversampling), star, oversampling)
         core = inner * (star - _sampled(psf.gaussians, psf, reach, oversampling))
         wings, beyond = _next_wings(psf, halos, reach) if halos else (np.zeros((1, 1)), 0.0)
-        total = psf.shares.sum() + core.sum() / oversampling**2 + wings.sum() + beyond
+        total = psf.mixture[0].sum() + core.sum() / oversampling**2 + wings.sum() + beyond
         core, varying = core / total, varying / total
         psf = replace(
             psf,
             shares=psf.shares / total,
+            lobe_profile=psf.lobe_profile / [[total], [1]],
             core=Lookup(_at_nodes(np.dstack([core, varying]), psf.tile_shape), oversampling),
             wings=Lookup((wings / total).astype(np.float32)[None, None]),
         )
@@ -97,15 +101,17 @@ def add_lookups(
     return psf
 
 
-def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: int, core_reach: int) -> int:
-    """As far as a pupil's halo would show on several stars; zero if that is hardly at all.
+def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: int, core_reach: int) -> tuple[int, int]:
+    """As far as a pupil's halo would show on the brightest few stars, and on how many.
 
-    Farther out, a stack holds only their neighbours.
+    Farther out, a stack holds only their neighbours. Zero if it would hardly show on any.
     """
     fluxes = [np.where(scene.rows < saturated, np.inf, scene.models["flux"]) for scene in scenes]
-    seen = np.cbrt(HALO_SHOWS * np.sort(np.concatenate(fluxes))[-PEERS:][0] * psf.fwhm)
+    seen = np.cbrt(HALO_SHOWS * np.sort(np.concatenate(fluxes))[-PEERS:] * psf.fwhm)
     most = max(min(WING_REACH * psf.fwhm, MOST_WING_REACH), 2 * core_reach)
-    return math.ceil(min(seen, most)) if seen > 2 * core_reach else 0
+    seen = np.minimum(seen[seen > 2 * core_reach], most)
+    seen = seen[seen > PEER_REACH * seen.max(initial=0)]
+    return math.ceil(seen[0]) if len(seen) else 0, len(seen)
 
 
 def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:
@@ -121,6 +127,13 @@ def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[S
         levels = dict.fromkeys(("floor", "pedestal", "sky"), here["sky"])
         radius = SATURATED_REACH * np.exp(here["log_sigma"])
         scene.add(models, new_fits(models, point_only=1, least_radius=radius, **levels), rows)
+    return scenes
+
+
+def _settled(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:
+    scenes = _place(exposures, psf, cores)
+    for scene in scenes:
+        scene.settle(SWEEPS)
     return scenes
 
 

@@ -15,11 +15,11 @@ from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.core.psf import PsfPictures
 from skytree.science.psf.empirical import MOST_WING_REACH
+from skytree.science.psf.lobes import with_lobes_of
 from skytree.science.psf.lookup import Lookup, node_places, sample_offsets, sample_radii, taper
 from skytree.science.psf.profile import (
     PROFILE_REACH,
     Psf,
-    core_sampling,
     fit_profile,
     moffat,
     position_terms,
@@ -74,8 +74,9 @@ def psf_of_pictures(pictures: PsfPictures, shape: tuple[int, int]) -> Psf:
     shares, variances = fit_profile(*_profile(middle, _core(middle, fwhm)[0]), sky_ring=None)
     psf = Psf(shares, variances, _drift(cores, x, y, shape), shape, 0, trusted=True)
 
-    reach, oversampling = core_sampling(psf.fwhm)
-    psf = with_shares_of(psf, middle.light(sample_offsets(reach, oversampling)), oversampling)
+    reach, oversampling = psf.core_sampling
+    sampled = middle.light(sample_offsets(reach, oversampling))
+    psf = with_lobes_of(with_shares_of(psf, sampled, oversampling), sampled, oversampling)
     core = _table(psf, stars, reach, oversampling, lambda radius: taper(radius, reach))
     return replace(psf, core=core, wings=_wings(psf, stars, core))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares, nnls
+from scipy.special import chndtr
 
 from skytree.science.psf.lookup import TAPER, Lookup, sample_offsets, sample_radii, taper
 
@@ -42,6 +43,9 @@ class Psf:
 
     The Gaussians alone are what blurs a galaxy. `core` adds a star's rings and its lopsidedness,
     and `wings` its spikes and halo. The whole has a flux of one, so `shares` may sum to less.
+
+    If it has `lobes`, the Gaussians are a copy of `lobe_profile` at each of those, and the
+    concentric ones only stand in for them where nothing is fitted. See `mixture`.
     """
 
     shares: np.ndarray
@@ -53,6 +57,22 @@ class Psf:
     mostly_stars: bool = False  # among the bright, isolated sources
     core: Lookup = field(default_factory=Lookup)
     wings: Lookup = field(default_factory=Lookup)
+    lobes: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
+    lobe_profile: np.ndarray = field(default_factory=lambda: np.zeros((2, 0)))
+
+    @property
+    def mixture(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A profile's shares and variances; and each copy's share, dx and dy, in core sigmas."""
+        if len(self.lobes):
+            return self.lobe_profile[0], self.lobe_profile[1], self.lobes
+        return self.shares, self.variances, np.array([[1.0, 0, 0]])
+
+    @property
+    def core_sampling(self) -> tuple[int, int]:
+        if not len(self.lobes):
+            return core_sampling(self.fwhm)
+        extent = np.hypot(*self.lobes[:, 1:].T).max() * self.fwhm / FWHM_PER_SIGMA
+        return core_sampling(self.fwhm * math.sqrt(self.lobe_profile[1, 0]), extent)
 
     @cached_property
     def _fwhm_per_sigma(self) -> float:
@@ -107,9 +127,12 @@ class Psf:
         """Their part of `light`."""
         xx, xy, yy = self.covariance_at(np.array([x]), np.array([y]))[:, 0]
         size = math.sqrt(xx * yy - xy**2)
-        radius = np.sqrt(yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / size
-        profile = radial_profile(self.shares, self.variances, radius.ravel())
-        return profile.reshape(radius.shape) / (2 * math.pi * size)
+        (shares, variances, lobes), light = self.mixture, np.zeros(np.broadcast(dx, dy).shape)
+        for share, across, up in lobes * [1, math.sqrt(size), math.sqrt(size)]:
+            u, v = dx - across, dy - up
+            radius = np.sqrt(yy * u**2 - 2 * xy * u * v + xx * v**2) / size
+            light += share * radial_profile(shares, variances, radius.ravel()).reshape(light.shape)
+        return light / (2 * math.pi * size)
 
     def light(self, x: float, y: float, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
         """The share of the flux of a star at (x, y) in the pixels at these offsets from it."""
@@ -141,7 +164,12 @@ class Psf:
     def share_within(self, radius: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Of the light of a star at each place."""
         xx, _, yy = self.covariance_at(x, y)
-        gaussians = -np.expm1(-(radius**2 / (xx + yy))[:, None] / self.variances) @ self.shares
+        shares, variances, lobes = self.mixture
+        squares = (2 * radius**2 / (xx + yy))[:, None] / variances
+        gaussians = sum(
+            share * _inside(squares, (dx**2 + dy**2) / variances) @ shares
+            for share, dx, dy in lobes
+        )
         tables = (table for table in (self.core, self.wings) if table.reach)
         return gaussians + sum(table.within(*self.across(x, y), radius) for table in tables)
 
@@ -163,9 +191,20 @@ class Psf:
         return cls(**values)
 
 
-def core_sampling(fwhm: float) -> tuple[int, int]:
-    """The reach in pixels, and the oversampling, of the table of a PSF's core."""
-    return max(math.ceil(3.5 * fwhm) + 2, LEAST_CORE_REACH), min(math.ceil(math.sqrt(24 / fwhm)), 4)
+def _inside(squared_radius: np.ndarray, squared_offset: np.ndarray) -> np.ndarray:
+    """The share of a round Gaussian in a circle that is off its centre; both in its sigmas."""
+    if squared_offset.any():
+        return chndtr(squared_radius, 2, squared_offset)
+    return -np.expm1(-squared_radius / 2)
+
+
+def core_sampling(fwhm: float, extent: float = 0.0) -> tuple[int, int]:
+    """The reach in pixels, and the oversampling, of the table of a PSF's core.
+
+    extent: how far off its centre lie lobes of this width.
+    """
+    reach = max(math.ceil(extent + 3.5 * fwhm) + 2, LEAST_CORE_REACH)
+    return reach, min(math.ceil(math.sqrt(24 / (fwhm + 2 * extent))), 4)
 
 
 def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:
@@ -240,7 +279,7 @@ def with_shares_of(psf: Psf, star: np.ndarray, oversampling: int) -> Psf:
     """
     reach = len(star) // 2 // oversampling
     offsets, radius = sample_offsets(reach, oversampling), sample_radii(reach, oversampling)
-    alone = (replace(psf, shares=one) for one in np.eye(len(psf.shares)))
+    alone = (replace(psf, shares=one, lobes=psf.lobes[:0]) for one in np.eye(len(psf.shares)))
     each = np.array([p.gaussians(*psf.middle, offsets, offsets[:, None]).ravel() for p in alone])
     circles = [taper(radius, r).ravel() for r in np.geomspace(psf.fwhm / 2, reach, 8)]
     matched = psf.shares @ each

@@ -30,11 +30,12 @@ def stack(
     reach: int,
     oversampling: int = 1,
     terms: int = 1,
+    peers: int = PEERS,
 ) -> Equations:
     """Of the stars with these `Scene.rows`, against the first `terms` position terms."""
     backend, side = scenes[0].backend, 2 * (reach + MARGIN) + 1
     tables = [_stars(scene, np.isin(scene.rows, rows)) for scene in scenes]
-    most_flux = np.sort(np.concatenate(tables)["flux"])[-PEERS:][0]
+    most_flux = np.sort(np.concatenate(tables)["flux"])[-peers:][0]
     count, start = sum(map(len, tables)), 0
     values, weights = backend.xp.empty((2, count * side, side + LANES), np.float32)
     for scene, stars in zip(scenes, tables, strict=True):
