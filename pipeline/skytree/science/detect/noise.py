@@ -30,6 +30,7 @@ BINS, RANGE = 120, 4.0  # of the histogram, which reaches this many first guesse
 FLANK = -0.7, 1.1  # the centre and width of the part that is fitted, in sigmas
 LEAST_NOISE = 0.1  # relative to the rough estimate, for images that have next to none
 GROWTH_SPREAD = 0.05  # how much the noise is expected to change from one scale to the next
+SURE_SAMPLES = 1000  # fewer do not show that a residual is quieter than its image was
 # Sigmas added at each scale. The second has fewer noise peaks for each source that it finds;
 # beyond it, the sky's own unevenness and groups of unseen sources take over.
 MARGINS = (0.0, -0.2, 0.25, 0.5, 0.75)
@@ -107,6 +108,8 @@ def measure_scales(
         width, centre, samples = filtered_noise(pyramids, scale, quiet)
         if measured:
             width = float(grown_noise(measured[-1].noise, width, samples))
+        elif quiet is not None:
+            width += max(1 - width, 0) * SURE_SAMPLES / (SURE_SAMPLES + samples)
         noise = min(max(width, LEAST_NOISE), MOST_GROWTH * measured[-1].noise if measured else most)
         threshold = max(height * width + min(centre, 0), (height - MOST_LOWERING) * noise) / noise
         measured.append(replace(scale, noise=noise, threshold=float(threshold)))

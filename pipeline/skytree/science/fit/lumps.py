@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from skytree.science.fit.models import places_of
+from skytree.science.fit.models import is_starlike, places_of
 from skytree.science.fit.overlaps import points_within
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import Scene
@@ -37,7 +37,8 @@ def find_lumps(
     scene.fits["lumps"][is_lumpy] = GALAXY
     scene.fits["lumps"][are_on_lumps(scene, places_of(scene.models)) & ~is_lumpy] = ON_LUMPS
     is_suspect = (widths > ARM_WIDTHS) | (scene.fits["lumps"] > 0)
-    (arms,) = np.nonzero(is_suspect & (own > ARM_ROUGHNESS) & (holders >= 0))
+    on_galaxy = (holders >= 0) & ~is_starlike(scene.models)[holders]
+    (arms,) = np.nonzero(is_suspect & (own > ARM_ROUGHNESS) & on_galaxy)
     return arms, holders[arms]
 
 

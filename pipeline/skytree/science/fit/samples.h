@@ -38,6 +38,8 @@ constexpr float CLEARLY_LIGHT =
 constexpr float SKY_ERROR = 0.025f;  // of the pedestal
 constexpr float PEDESTAL_WIDTH =
     24.0f;  // pixels; in a wider fit, the pedestal may be its own light
+// Structure under a galaxy, up to a tenth of its mean level within its core, is its own outskirts.
+constexpr float OUTSKIRTS = 0.1f / 6.2831853f;
 
 DEVICE float sampled_radius(Model model, const Mixture& mixture, Fit fit) {
     const float lit = mixture.reach(FITTED_LEVEL / absolute(model.flux));
@@ -106,8 +108,10 @@ struct Samples {
         // Light under a large source may be its own, so the data decide; a hollow is its doing.
         const float large = clip(radius / PEDESTAL_WIDTH - 0.7f, 0.0f, 1.0f);
         const float own = large * maximum(fit.pedestal - fit.floor, 0.0f) / 2;
-        sky = {fit.sky, (1 - large) * (fit.pedestal + fit.structure) + large * fit.floor + own,
-               1 / square(SKY_ERROR + (1 - large) * absolute(fit.structure) + own)};
+        const float outskirts = model.extended * OUTSKIRTS * model.flux / square(fit.core);
+        const float structure = fit.structure - clip(fit.structure, 0.0f, maximum(outskirts, 0.0f));
+        sky = {fit.sky, (1 - large) * (fit.pedestal + structure) + large * fit.floor + own,
+               1 / square(SKY_ERROR + (1 - large) * absolute(structure) + own)};
     }
 
     // Give them back the light of a model that is drawn.

@@ -131,6 +131,9 @@ def find_speckles(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     reach = psf.fwhm * np.minimum(np.sqrt(_signals(scene)[stars]), SPIKE_REACH)
     star, guest, distance = points_within(places_of(models[stars]), reach, places_of(models))
     star, peak = stars[star], models["flux"] / (np.pi * scene.fits["core"] ** 2)
+    # Rings and spikes are thin, so less of their height is left across a wider source.
+    xx, xy, yy = seen_ellipses(models)
+    peak *= np.maximum(np.sqrt((xx + yy) / 2 - np.hypot((xx - yy) / 2, xy)) / psf.fwhm, 1)
     excess = SPECKLE * models["flux"][star] * psf.ceiling(distance) / np.maximum(peak[guest], 1e-3)
     (on,) = np.nonzero((excess > 1) & (models["flux"][guest] < models["flux"][star] / SPECKLE**2))
     chosen = on[strongest(guest[on], excess[on])]

@@ -38,6 +38,25 @@ KERNEL normalise(RealPlane data, Plane<const float> raw_weight, Plane<const bool
     });
 }
 
+// The pixel at the end of a run of saturated ones holds the last of their spilled charge. One that
+// is marked here keeps its weight for now, so it continues no run.
+KERNEL mark_spills(Plane<const float> weight, Plane<uint8> mask) {
+    const auto is_full = [&](int y, int x) {
+        return mask.holds(y, x) && weight[y][x] == 0 && mask[y][x] & SATURATED;
+    };
+    for_each_vector(mask.height, mask.width, [&](int y, int x) {
+        for_each_lane((load<Ints>(mask, y, x) & int(SATURATED)) != 0, [&](int lane) {
+            for (int k = 0; k < 4; ++k) {
+                const int dy = (k == 0) - (k == 1), dx = (k == 2) - (k == 3), at = x + lane;
+                if (is_full(y, at) && is_full(y - dy, at - dx) && mask.holds(y + dy, at + dx) &&
+                    weight[y + dy][at + dx] > 0) {
+                    mask[y + dy][at + dx] = SATURATED;
+                }
+            }
+        });
+    });
+}
+
 // Whether the deficit at a pixel ends in a step, within two pixels along one axis. No light that
 // came through a PSF does, not even the negative light of a difference image.
 DEVICE bool has_step(Plane<const float> image, int y, int x, int dy, int dx) {

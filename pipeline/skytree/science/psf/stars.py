@@ -12,6 +12,7 @@ from scipy.special import bdtrc
 import maxtree_gpu
 from skytree.core.exposure import SATURATED, Exposure, nearest
 from skytree.science.detect.significance import Pyramid, Scale
+from skytree.science.fit.overlaps import points_within
 from skytree.science.psf.empirical import add_lookups
 from skytree.science.psf.profile import (
     FWHM_PER_SIGMA,
@@ -79,7 +80,11 @@ def _candidates(exposures: Sequence[Exposure]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _brightest_first(cores: np.ndarray) -> np.ndarray:
-    return cores[np.argsort(-_snr(cores), stable=True)]
+    """Each once, though the fits from several of its peaks may have ended on it."""
+    cores = cores[np.argsort(-_snr(cores), stable=True)]
+    places = np.column_stack([cores["x"], cores["y"]])
+    core, other, _ = points_within(places, FWHM_PER_SIGMA * np.exp(cores["log_sigma"]) / 2, places)
+    return np.delete(cores, other[core < other])
 
 
 def _shapes(cores: np.ndarray) -> np.ndarray:

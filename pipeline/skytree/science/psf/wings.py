@@ -16,6 +16,7 @@ from skytree.science.psf.lookup import sample_offsets, taper
 RING_RATIO, RING_SAMPLES = 1.12, 4  # of neighbouring rings' radii; the samples across each
 SECTORS = 12  # whose scatter is a ring's error
 RAY_RINGS, SPIKE_SIGMAS = 5, 2.5
+LOPSIDED = 1.3  # the most that a spike may have, over the one opposite
 # The edge of a pupil diffracts light as r⁻³. Real rings stray from that by this share.
 HALO_INDEX, HALO_SCATTER, HALO_SIGMAS = 3.0, 0.5, 2.0
 DETAIL_WIDTHS, BY_CHANCE = 1.2, 0.3  # a patch, in PSF widths; the share of its power that may agree
@@ -44,9 +45,7 @@ def clean_wings(
     level = np.median(sectors, axis=1)
     error = 1.25 * _scatter(sectors - level[:, None]) / math.sqrt(SECTORS)
     squares = rings[:, None] ** 2
-    rays = ndimage.median_filter((polar - level[:, None]) * squares, (RAY_RINGS, 1), mode="mirror")
-    limits = SPIKE_SIGMAS * _scatter(rays)[:, None]
-    spikes = rays * np.clip(1 - limits**2 / (rays**2 + 1e-30), 0, 1) * (rays > 0) / squares
+    spikes = _spikes((polar - level[:, None]) * squares) / squares
     halo = _halo(rings, level + under, error, under) - under
 
     offsets = sample_offsets(reach, 1)
@@ -73,6 +72,24 @@ def shared_detail(stacks: np.ndarray, fwhm: float) -> np.ndarray:
     both, one, other = stacks - smoothed(stacks)
     shared, power = smoothed(np.array([one * other, (one**2 + other**2) / 2]))
     return both * np.clip(shared / (power + 1e-30) / BY_CHANCE - 1, 0, 1)
+
+
+def _spikes(light: np.ndarray) -> np.ndarray:
+    """What is radial of (rings, angles) of light, each ring scaled so that a spike is level.
+
+    A strut's spike fades and returns, so along a ray that is lit as a whole less is asked. It also
+    runs through the star, whereas a neighbour lies on one side.
+    """
+    short, long = (ndimage.median_filter(light, (n, 1), mode="mirror") for n in (3, RAY_RINGS))
+    whole = np.median(light, axis=0, keepdims=True)
+    rays = np.maximum(short * _clear_share(whole), long * _clear_share(long))
+    return np.minimum(rays, LOPSIDED * np.roll(rays, rays.shape[1] // 2, axis=1))
+
+
+def _clear_share(rays: np.ndarray) -> np.ndarray:
+    """One where a ray is far above the others of its ring."""
+    limits = SPIKE_SIGMAS * _scatter(rays)[:, None]
+    return np.clip(2 - 2 * limits**2 / (rays**2 + 1e-30), 0, 1) * (rays > 0)
 
 
 def _scatter(rows: np.ndarray) -> np.ndarray:
