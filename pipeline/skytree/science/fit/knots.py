@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from skytree.science.extraction import Columns
-from skytree.science.fit.models import places_of, seen_ellipses
+from skytree.science.fit.models import elliptical_radii, seen_ellipses
 from skytree.science.fit.scene import Scene
 
 LEAST_WIDTHS = 6.0  # of such a galaxy's core, in PSF widths
@@ -35,7 +35,8 @@ def find_knots(
     # Among stars, or where they cannot be told, such an excess may be a cluster.
     among_galaxies = scene.psf.trusted and not scene.psf.mostly_stars
     for disc in np.flatnonzero((core > LEAST_WIDTHS * scene.psf.fwhm) & among_galaxies):
-        radius, area = _radii(scene.models[[disc]], places)
+        xx, xy, yy = seen_ellipses(model := scene.models[[disc]])[:, 0]
+        radius, area = elliptical_radii(model, places), np.pi * np.sqrt(xx * yy - xy**2)
         (guests,) = np.nonzero((radius[scene.rows] < REACH) & (flux < MOST_SHARE * flux[disc]))
         rows = scene.rows[guests]
         expected = _count_alike(field, snr[rows]) * area / scene.canvas.pixels.size
@@ -47,13 +48,6 @@ def find_knots(
         odds[guests] = np.maximum(odds[guests], here)
     (knots,) = np.nonzero(odds > 1)
     return knots, hosts[knots]
-
-
-def _radii(disc: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, float]:
-    """Of these places, in units of a model's half-light ellipse; and that ellipse's area."""
-    (xx, xy, yy), (dx, dy) = seen_ellipses(disc)[:, 0], (places - places_of(disc)).T
-    product = np.sqrt(xx * yy - xy**2)  # of its two radii
-    return np.sqrt(yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / product, np.pi * product
 
 
 def _odds(counts: np.ndarray, field: np.ndarray, radius: np.ndarray) -> np.ndarray:

@@ -76,6 +76,12 @@ def core_radii(models: np.ndarray) -> np.ndarray:
     return np.sqrt((xx + yy) / 2 + np.hypot((xx - yy) / 2, xy))
 
 
+def elliptical_radii(models: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Of these places, in units of the ellipses of `seen_ellipses`."""
+    (xx, xy, yy), (dx, dy) = seen_ellipses(models), (places - places_of(models)).T
+    return np.sqrt((yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / (xx * yy - xy**2))
+
+
 def places_of(models: np.ndarray) -> np.ndarray:
     return np.column_stack([models["x"], models["y"]]).astype(float)
 

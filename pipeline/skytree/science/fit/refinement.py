@@ -10,6 +10,7 @@ from skytree.core.exposure import Exposure
 from skytree.science.calibration import Calibration
 from skytree.science.detect.significance import Scale
 from skytree.science.extraction import Columns
+from skytree.science.fit.arms import find_arms
 from skytree.science.fit.crowds import find_crowds
 from skytree.science.fit.fluxes import solve_fluxes
 from skytree.science.fit.knots import find_knots
@@ -93,6 +94,7 @@ class Refinement:
             self._sift(scales, known)
         scene.rest_on(scene.residual().background(scales[0]))
         self._prune(scales, self._count)
+        self._merge(*find_arms(scene, self._roughness))
         self._merge(*find_knots(scene, self.attributes, self.wholes))
         scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)

@@ -38,20 +38,24 @@ KERNEL normalise(RealPlane data, Plane<const float> raw_weight, Plane<const bool
     });
 }
 
-// The pixel at the end of a run of saturated ones holds the last of their spilled charge. One that
-// is marked here keeps its weight for now, so it continues no run.
-KERNEL mark_spills(Plane<const float> weight, Plane<uint8> mask) {
-    const auto is_full = [&](int y, int x) {
-        return mask.holds(y, x) && weight[y][x] == 0 && mask[y][x] & SATURATED;
+// A bleed trail ends in a pixel that holds the last of its charge, and so is far above the next.
+// One that is marked here keeps its weight for now, so it continues no trail.
+KERNEL mark_spills(Plane<const float> image, Plane<const float> weight, Plane<uint8> mask) {
+    constexpr float STEP = 8;
+    const auto ends_trail = [&](int y, int x, int dy, int dx) {
+        const auto is_full = [&](int k) {
+            return weight[y + k * dy][x + k * dx] == 0 && mask[y + k * dy][x + k * dx] & SATURATED;
+        };
+        return mask.holds(y - 2 * dy, x - 2 * dx) && mask.holds(y + dy, x + dx) && is_full(-1) &&
+               is_full(-2) && weight[y + dy][x + dx] > 0 &&
+               image[y][x] > STEP * maximum(image[y + dy][x + dx], 1.0f);
     };
     for_each_vector(mask.height, mask.width, [&](int y, int x) {
         for_each_lane((load<Ints>(mask, y, x) & int(SATURATED)) != 0, [&](int lane) {
             for (int k = 0; k < 4; ++k) {
-                const int dy = (k == 0) - (k == 1), dx = (k == 2) - (k == 3), at = x + lane;
-                if (is_full(y, at) && is_full(y - dy, at - dx) && mask.holds(y + dy, at + dx) &&
-                    weight[y + dy][at + dx] > 0) {
-                    mask[y + dy][at + dx] = SATURATED;
-                }
+                const int dy = (k == 0) - (k == 1), dx = (k == 2) - (k == 3);
+                if (ends_trail(y + dy, x + lane + dx, dy, dx))
+                    mask[y + dy][x + lane + dx] = SATURATED;
             }
         });
     });
@@ -147,6 +151,8 @@ KERNEL clear_masked(Plane<const uint8> mask, Plane<float> image, Plane<float> we
 }
 
 constexpr int WIDEST_GAP = 256;
+constexpr int THICKEST_BLEED = 4;
+constexpr float DOME = 2;  // the least that a saturated core rises, in multiples of its rim
 constexpr float LIT = 2;  // both ends of a gap must be this bright for it to be filled
 
 // Fill the gap that follows the good pixel (x, y) in the direction (dx, dy). The harmonic mean of
@@ -165,7 +171,9 @@ DEVICE void fill_gap(Plane<const uint8> mask, Plane<float> image, int y, int x, 
         is_good(-1) && is_good(end + 1)
             ? minimum(first - maximum(pixel(-1), 0.0f), last - maximum(pixel(end + 1), 0.0f))
             : 0.0f;
-    const float slope = maximum(rise - LIT, 0.0f);
+    // A dark ring may end a saturated core, which is higher than its rim all the same.
+    const bool is_core = end > THICKEST_BLEED && mask[y + end / 2 * dy][x + end / 2 * dx] & SATURATED;
+    const float slope = maximum(rise - LIT, is_core * 4 * DOME * minimum(first, last) / end);
     for (int k = 1; k < end; ++k) {
         const float guess = end / ((end - k) / first + k / last) + slope * k * (end - k) / end;
         pixel(k) = maximum(pixel(k), guess);

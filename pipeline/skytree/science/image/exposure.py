@@ -60,7 +60,7 @@ def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend)
         vectors(pixels.data),
     )
     if detector.saturation is not None or pixels.saturated is not None:
-        backend.run(KERNELS.mark_spills, items, weight, mask)
+        backend.run(KERNELS.mark_spills, items, image, weight, mask)
         backend.run(KERNELS.clear_masked, items, mask, image, weight)
     if detector.padded:
         backend.run(KERNELS.mark_padding, items, pixels.data, image, DEAD_SIGMAS, mask)

@@ -54,7 +54,7 @@ def add_lookups(
     """stars, saturated: cores, brightest first."""
     reach = psf.core_sampling[0]
     misfit = _misfit(psf, _place(exposures, psf, stars[:TEST_STARS]), reach)
-    if misfit < NEGLIGIBLE:
+    if misfit < NEGLIGIBLE and not len(saturated):
         return psf
     if misfit > GROSS:  # as for a defocused star, whose fit may have put any light in the wings
         psf = replace(psf, shares=FIRST_SHARES, variances=FIRST_VARIANCES)

@@ -1,0 +1,48 @@
+"""Pieces of a galaxy that took a model of their own, such as the ends of its arms.
+
+A galaxy's outskirts stray from its model by more than its core does, which is where its roughness
+is measured. So once all are fitted, the guests of a galaxy that still misfits are tried again.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skytree.science.fit.fluxes import describe
+from skytree.science.fit.models import elliptical_radii, is_starlike, places_of
+from skytree.science.fit.overlaps import Overlaps, strongest
+from skytree.science.fit.roughness import CHI2_SIGMAS, Roughness
+from skytree.science.fit.scene import Scene
+
+OUTER_ROUGHNESS = 0.15  # the share of a galaxy's light under a guest that counts as noise
+LEAST_SIGMAS = 4.0  # of a guest, against that noise and the sky's
+CLEAR_SNR, CLEAR_POINT = 15.0, 0.5  # so clear a point is seldom a piece, and has this share of it
+LEAST_LEVEL = 0.05  # of a guest's own, under which a galaxy is no host
+
+
+def find_arms(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, np.ndarray]:
+    """Those pieces, and the index of each one's galaxy."""
+    guest, host, _ = _with_hosts(scene)
+    chosen, places = np.unique([guest, host], return_inverse=True)
+    fitted, (of_guest, of_host) = describe(scene, chosen), places.reshape(2, -1)
+    excess = ((fitted["chi2"] / roughness.noise - 1) / fitted["chi2_error"])[of_host]
+    blendedness, snr = fitted["blendedness"][of_guest], scene.fits["snr"][guest]
+
+    share = OUTER_ROUGHNESS * np.clip(excess / CHI2_SIGMAS, 0, 1)
+    share[(snr > CLEAR_SNR) & (scene.models["extended"][guest] == 0)] *= CLEAR_POINT
+    error = share * snr * blendedness / np.maximum(1 - blendedness, 1e-3)
+    is_piece = (error > 1 / 2) & (snr < LEAST_SIGMAS * np.hypot(1, error))
+    return guest[is_piece], host[is_piece]
+
+
+def _with_hosts(scene: Scene) -> Overlaps:
+    """Each source that lies on a brighter galaxy, with the one that is brightest there."""
+    models, pairs = scene.models, scene.overlaps
+    flux, level = models["flux"], models["flux"] / scene.fits["core"] ** 2
+    is_free = (scene.fits["lumps"] == 0) & (scene.fits["least_radius"] == 0)
+    pairs = pairs.only(is_free[pairs.source] & (flux[pairs.neighbour] > flux[pairs.source]))
+    radius = elliptical_radii(models[pairs.neighbour], places_of(models)[pairs.source])
+    under = level[pairs.neighbour] / (1 + radius**2) ** 2
+    chosen = strongest(pairs.source, under)
+    pairs = pairs.only(chosen[under[chosen] > LEAST_LEVEL * level[pairs.source[chosen]]])
+    return pairs.only(~is_starlike(models)[pairs.neighbour])
