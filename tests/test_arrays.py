@@ -291,7 +291,9 @@ def test_a_cupy_array_stays_on_the_card(hdu, sigma, bad, method):
         extract(data[:64, :64], psf=3)  # a card is tried out at its first use
         fake_cupy.traffic.reset()
         found = extract(data, error=error, mask=mask, method=method)
-        mixtures = blur_table(np.ones(5), np.ones(5), np.ones((1, 3))).nbytes  # the same for an image of any size
+        mixtures = blur_table(
+            np.ones(5), np.ones(5), np.ones((1, 3))
+        ).nbytes  # the same for an image of any size
         moved = max({*fake_cupy.traffic.uploads, *fake_cupy.traffic.downloads} - {mixtures})
         assert fake_cupy.traffic.launches > 100 and moved < hdu.data.nbytes / 2
         assert isinstance(found.residual, cupy.ndarray)

@@ -153,7 +153,7 @@ KERNEL clear_masked(Plane<const uint8> mask, Plane<float> image, Plane<float> we
 constexpr int WIDEST_GAP = 256;
 constexpr int THICKEST_BLEED = 4;
 constexpr float DOME = 2;  // the least that a saturated core rises, in multiples of its rim
-constexpr float LIT = 2;  // both ends of a gap must be this bright for it to be filled
+constexpr float LIT = 2;   // both ends of a gap must be this bright for it to be filled
 
 // Fill the gap that follows the good pixel (x, y) in the direction (dx, dy). The harmonic mean of
 // its ends keeps a bright one from smearing across it. Where the light rises towards the gap from
@@ -172,7 +172,8 @@ DEVICE void fill_gap(Plane<const uint8> mask, Plane<float> image, int y, int x, 
             ? minimum(first - maximum(pixel(-1), 0.0f), last - maximum(pixel(end + 1), 0.0f))
             : 0.0f;
     // A dark ring may end a saturated core, which is higher than its rim all the same.
-    const bool is_core = end > THICKEST_BLEED && mask[y + end / 2 * dy][x + end / 2 * dx] & SATURATED;
+    const bool is_core =
+        end > THICKEST_BLEED && mask[y + end / 2 * dy][x + end / 2 * dx] & SATURATED;
     const float slope = maximum(rise - LIT, is_core * 4 * DOME * minimum(first, last) / end);
     for (int k = 1; k < end; ++k) {
         const float guess = end / ((end - k) / first + k / last) + slope * k * (end - k) / end;

@@ -58,7 +58,9 @@ def add_lookups(
         return psf
     if misfit > GROSS:  # as for a defocused star, whose fit may have put any light in the wings
         psf = replace(psf, shares=FIRST_SHARES, variances=FIRST_VARIANCES)
-        left, _ = _mean(stack(_settled(exposures, psf, stars[:TEST_STARS]), range(TEST_STARS), reach))
+        left, _ = _mean(
+            stack(_settled(exposures, psf, stars[:TEST_STARS]), range(TEST_STARS), reach)
+        )
         psf = with_lobes_of(psf, _sampled(psf.light, psf, reach) + left, 1)
 
     reach, oversampling = psf.core_sampling
@@ -77,9 +79,12 @@ def add_lookups(
         equations = stack(scenes, range(count), reach, oversampling, terms)
         star, varying = _next_core(psf, varying, equations, reach)
         brightest = range(min(clipped + WING_STARS, count))
-        samples = [brightest, brightest[::2], brightest[1::2]][: 3 if round_ % 2 and peers > 1 else 1]
+        samples = [brightest, brightest[::2], brightest[1::2]][
+            : 3 if round_ % 2 and peers > 1 else 1
+        ]
         halos = [
-            _sampled(psf.light, psf, wing_reach) + _mean(stack(scenes, sample, wing_reach, peers=peers))[0]
+            _sampled(psf.light, psf, wing_reach)
+            + _mean(stack(scenes, sample, wing_reach, peers=peers))[0]
             for sample in samples
             if wing_reach
         ]
@@ -101,7 +106,9 @@ def add_lookups(
     return psf
 
 
-def _wing_reach(psf: Psf, scenes: Sequence[Scene], saturated: int, core_reach: int) -> tuple[int, int]:
+def _wing_reach(
+    psf: Psf, scenes: Sequence[Scene], saturated: int, core_reach: int
+) -> tuple[int, int]:
     """As far as a pupil's halo would show on the brightest few stars, and on how many.
 
     Farther out, a stack holds only their neighbours. Zero if it would hardly show on any.

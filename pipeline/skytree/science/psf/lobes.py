@@ -40,7 +40,9 @@ def with_lobes_of(psf: Psf, star: np.ndarray, oversampling: int) -> Psf:
     lobes = np.column_stack([shares, centres @ metric.T / np.sqrt(np.linalg.det(metric))])
 
     variances = variance * VARIANCES
-    alone = (replace(psf, lobes=lobes, lobe_profile=np.array([one, variances])) for one in np.eye(5))
+    alone = (
+        replace(psf, lobes=lobes, lobe_profile=np.array([one, variances])) for one in np.eye(5)
+    )
     each = np.array([drawn(one) for one in alone])
     # What they leave should hold no light, since a galaxy blurs it away.
     circle = taper(sample_radii(reach, oversampling), reach).ravel()

@@ -166,10 +166,8 @@ class Psf:
         xx, _, yy = self.covariance_at(x, y)
         shares, variances, lobes = self.mixture
         squares = (2 * radius**2 / (xx + yy))[:, None] / variances
-        gaussians = sum(
-            share * _inside(squares, (dx**2 + dy**2) / variances) @ shares
-            for share, dx, dy in lobes
-        )
+        offsets = (lobes[:, 1:] ** 2).sum(axis=1)[:, None] / variances
+        gaussians = lobes[:, 0] @ np.array([_inside(squares, one) @ shares for one in offsets])
         tables = (table for table in (self.core, self.wings) if table.reach)
         return gaussians + sum(table.within(*self.across(x, y), radius) for table in tables)
 
