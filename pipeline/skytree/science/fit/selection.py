@@ -62,7 +62,9 @@ def find_halos(
     is_halo &= snr[host] > HALO_CONTRAST * snr[halo]
     has_grown = (snr > SURE) & (snr > GROWN * contrast) & ~is_starlike(scene.models)
     has_grown &= scene.fits["lumps"] == 0
-    is_lobe = has_grown[halo] & (snr[host] > snr[halo]) & (distance < core[halo] + core[host])
+    # A point has no side of its own, so a galaxy that is clear of it stands alone.
+    reach = core[halo] + (core * ~is_starlike(scene.models))[host]
+    is_lobe = has_grown[halo] & (snr[host] > snr[halo]) & (distance < reach)
     pairs = scene.overlaps.only(is_halo | is_lobe)
     return pairs.only(strongest(pairs.source, snr[pairs.neighbour]))[:2]
 

@@ -16,10 +16,14 @@ from skytree.core.psf import PsfPictures
 from skytree.core.starless import NO_STARS_NOTE
 from skytree.science.psf.given import psf_of_pictures
 from skytree.science.psf.profile import FWHM_PER_SIGMA, Psf, psf_of_width
-from skytree.science.psf.stars import follow_drift, measure_psf
+from skytree.science.psf.stars import MIN_STARS, follow_drift, measure_psf
 
 WIDTHS_DIFFER, SHAPES_DIFFER = 0.12, 0.15  # in the log of the width; as `_misfit` gives it
 ENOUGH_STARS = 30
+FEW_STARS_NOTE = (
+    "the PSF rests on one or two stars, so classes and PSF fluxes are in doubt; "
+    "check them in the report, or set psf.image"
+)
 SURE_FWHM = 2.0  # pixels; a narrower star's width depends on where in its pixel it falls
 
 
@@ -43,6 +47,8 @@ def choose_psf(
     else:
         if not seen.trusted:
             notes.append(NO_STARS_NOTE)
+        elif seen.stars < MIN_STARS and places is None:
+            notes.append(FEW_STARS_NOTE)
         return seen
     if seen.trusted and (difference := _difference(given, seen)):
         notes.append(f"{key} {difference}, so classes and PSF fluxes are in doubt")

@@ -79,15 +79,7 @@ def add_lookups(
         equations = stack(scenes, range(count), reach, oversampling, terms)
         star, varying = _next_core(psf, varying, equations, reach)
         brightest = range(min(clipped + WING_STARS, count))
-        samples = [brightest, brightest[::2], brightest[1::2]][
-            : 3 if round_ % 2 and peers > 1 else 1
-        ]
-        halos = [
-            _sampled(psf.light, psf, wing_reach)
-            + _mean(stack(scenes, sample, wing_reach, peers=peers))[0]
-            for sample in samples
-            if wing_reach
-        ]
+        halos = _halos(psf, scenes, brightest, wing_reach, peers, round_ % 2 > 0) if peers else []
 
         psf = with_lobes_of(with_shares_of(psf, star, oversampling), star, oversampling)
         core = inner * (star - _sampled(psf.gaussians, psf, reach, oversampling))
@@ -119,6 +111,27 @@ def _wing_reach(
     seen = np.minimum(seen[seen > 2 * core_reach], most)
     seen = seen[seen > PEER_REACH * seen.max(initial=0)]
     return math.ceil(seen[0]) if len(seen) else 0, len(seen)
+
+
+def _halos(
+    psf: Psf, scenes: Sequence[Scene], stars: range, reach: int, peers: int, witnessed: bool
+) -> list[np.ndarray]:
+    """The stars' mean; and if it is to be witnessed, two views of it that share no neighbour.
+
+    Those are each half of the stars. Or they are one star and itself turned by half, which far
+    from its core leaves a pupil's pattern as it was.
+    """
+
+    def mean(rows: range) -> np.ndarray:
+        left, _ = _mean(stack(scenes, rows, reach, peers=peers))
+        return _sampled(psf.light, psf, reach) + left
+
+    whole = mean(stars)
+    if not witnessed:
+        return [whole]
+    if peers == 1:
+        return [whole, whole, np.flip(whole)]
+    return [whole, mean(stars[::2]), mean(stars[1::2])]
 
 
 def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:
@@ -235,7 +248,7 @@ def _signal_share(power: np.ndarray, noise: np.ndarray, radius: np.ndarray) -> n
 def _next_wings(psf: Psf, halos: Sequence[np.ndarray], core_reach: int) -> tuple[np.ndarray, float]:
     """The table takes over where the core's fades out.
 
-    halos: a stack of the brightest stars, and perhaps one of each half of them.
+    halos: as `_halos` gives them.
     """
     reach = len(halos[0]) // 2
     gaussians, radius = _sampled(psf.gaussians, psf, reach), sample_radii(reach, 1)
@@ -245,6 +258,7 @@ def _next_wings(psf: Psf, halos: Sequence[np.ndarray], core_reach: int) -> tuple
     believed = MOST_WINGS / max((wings * outer).sum() + beyond, MOST_WINGS)
     if len(halos) > 1:
         wings += shared_detail((excess - wings) * outer, psf.fwhm) * taper(radius, reach)
+        wings = np.maximum(wings, -gaussians)
     return believed * wings * outer, believed * beyond
 
 

@@ -37,6 +37,7 @@ NARROW = 0.4  # of both: in steady seeing, bright stars stand out from compact g
 MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
+LONE_SNR = 150.0
 MAX_SCATTER = 0.03, 0.055  # of stars about their drift, in log size and in each ellipticity
 WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
 MOSTLY_STARS = 0.75
@@ -227,7 +228,21 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
         if not _are_galaxies(stars, drift, shape):
             return drift, stars
         below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
-    return None
+    stars = _lone_stars(cores)
+    return follow_drift(stars, stars["log_sigma"][0], shape) if len(stars) else None
+
+
+def _lone_stars(cores: np.ndarray) -> np.ndarray:
+    """Too few to make a sequence, but bright, round and as small as any source, as no galaxy is.
+
+    Others must be nearly as small, which none is beside a cosmic ray, and several plainly larger.
+    """
+    sizes, snr = cores["log_sigma"], _snr(cores)
+    least = np.min(sizes + 2 / snr, initial=np.inf)
+    is_small = sizes < least + 2 * SEQUENCE_WIDTH
+    is_star = (sizes < least + SEQUENCE_WIDTH / 2) & (snr > LONE_SNR)
+    is_star &= np.hypot(cores["e1"], cores["e2"]) < SAME_SHAPE
+    return cores[is_star & (is_small.sum() > 1) & ((~is_small).sum() >= MIN_STARS)]
 
 
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:

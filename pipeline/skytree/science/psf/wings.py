@@ -33,7 +33,8 @@ def clean_wings(
     reach = len(excess) // 2
     count = math.ceil(math.log(reach / inner) / math.log(RING_RATIO))
     radii = np.geomspace(inner, reach, count * RING_SAMPLES)
-    angles = np.linspace(0, 2 * np.pi, SECTORS * math.ceil(reach / 2), endpoint=False)
+    rays = SECTORS * math.ceil(reach / 2)
+    angles = 2 * np.pi * (np.arange(rays) + 0.5) / rays  # so a flipped image has the same sectors
     places = reach + radii[:, None] * np.array([np.sin(angles), np.cos(angles)])[:, None]
     polar, under = (
         ndimage.map_coordinates(v, places, order=1).reshape(count, RING_SAMPLES, -1).mean(axis=1)
@@ -51,7 +52,7 @@ def clean_wings(
     offsets = sample_offsets(reach, 1)
     radius = np.hypot(offsets, offsets[:, None])
     ring = np.interp(radius, rings, np.arange(count))
-    ray = np.arctan2(offsets[:, None], offsets) / angles[1] % len(angles)
+    ray = (np.arctan2(offsets[:, None], offsets) * rays / (2 * np.pi) - 0.5) % rays
     flat = (spikes + halo[:, None]) * rings[:, None] ** HALO_INDEX
     cleaned = ndimage.map_coordinates(np.hstack([flat, flat[:, :1]]), [ring, ray], order=1)
     cleaned = cleaned / np.maximum(radius, inner) ** HALO_INDEX
@@ -61,7 +62,7 @@ def clean_wings(
 
 
 def shared_detail(stacks: np.ndarray, fwhm: float) -> np.ndarray:
-    """A stack's speckles, as far as the stacks of its two halves agree. A neighbour is in one.
+    """The first stack's speckles, as far as the other two agree. A neighbour is in one.
 
     Smooth light is left out, since all three have the mean of their neighbours.
     """
