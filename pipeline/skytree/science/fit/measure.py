@@ -30,9 +30,9 @@ MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearl
 # A galaxy's total is half its curve of growth's at this excess of `chi2`, or at this roughness. At
 # the third, a fit has half failed: it says nothing of a source's PSF flux and spread either.
 MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
-# A sum is half set aside at this blendedness and this log of its ratio to the model; and, blended
-# or not, at this log of its ratio to the nearer of the model and the Kron flux.
-GUEST, APART, WILD = 0.1, 0.25, 0.6
+# A sum is half set aside at this blendedness and this log of its ratio to the model.
+GUEST, APART = 0.1, 0.25
+OVER_KRON = 0.95, 1.35  # the least and the most that a total may be
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 
@@ -107,6 +107,7 @@ def measure(
     for share in (failed, rough):
         share[chosen] *= np.maximum(trust, on_lumps[chosen])
     _blend(columns, summed, chosen, rough, "flux_total", "fluxerr_total")
+    _hold_to_kron(columns, (scene.models["extended"] > 0) & ~on_lumps)
     _blend(columns, summed, chosen, failed, "flux_psf", "fluxerr_psf")
     _blend(columns, summed, chosen, failed, "spread", "spread_error")
     for name in ("x", "y", "blendedness"):
@@ -124,15 +125,19 @@ def measure(
 
 
 def _trust_in_sums(sums: np.ndarray, columns: Columns, chosen: np.ndarray) -> np.ndarray:
-    """A sum far from what is found with neighbours subtracted has gained or lost their light."""
-    from_model, from_kron = (
-        np.nan_to_num(abs(np.log(sums / columns[name][chosen])), nan=np.inf, posinf=np.inf)
-        for name in ("flux_total", "flux_auto")
-    )
+    """A guest's sum that is far from its model has gained or lost its host's light."""
+    model = columns["flux_total"][chosen]
+    apart = np.nan_to_num(abs(np.log(sums / model)), nan=np.inf, posinf=np.inf)
     is_guest = _step(columns["blendedness"][chosen] / GUEST)
-    is_wild = _step(np.minimum(from_model, from_kron) / WILD)
-    has_no_model = ~(columns["flux_total"][chosen] > 0)
-    return np.maximum(1 - np.maximum(is_guest * _step(from_model / APART), is_wild), has_no_model)
+    return np.maximum(1 - is_guest * _step(apart / APART), ~(model > 0))
+
+
+def _hold_to_kron(columns: Columns, chosen: np.ndarray) -> None:
+    """A Kron ellipse holds most of any galaxy, so a total far from its flux is not the galaxy's."""
+    total, kron = columns["flux_total"], columns["flux_auto"]
+    held = np.where(chosen & (kron > 0), np.clip(total, *np.outer(OVER_KRON, kron)), total)
+    columns["fluxerr_total"] = np.hypot(columns["fluxerr_total"], (total - held) / 2)
+    columns["flux_total"] = held
 
 
 def _stamps(scene: Scene, sky: np.ndarray) -> Stamps:
