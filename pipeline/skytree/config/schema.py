@@ -170,7 +170,7 @@ class Detection:
         unset="if three quarters of the bright ones are",
     )
     artefacts: bool = key(
-        True, BOOLEAN, "Whether to take out trails, nebulae, stripes, steps and overscan."
+        True, BOOLEAN, "Whether to look for trails, ghosts, nebulae and the readout's faults."
     )
     band: str | None = key(
         None,

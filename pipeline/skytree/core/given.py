@@ -19,7 +19,7 @@ class Given:
     threshold: in sigmas, through the finest filter.
     crowded: whether the sources are mostly stars, which blend.
     stars: (n, 2), the x and y of the only stars to measure the PSF on.
-    artefacts: whether to look for trails, nebulae and the readout's faults.
+    artefacts: whether to look for trails, ghosts, nebulae and the readout's faults.
     stated_noise: of a pixel of weight 1, by the error map. It serves in a dense crowd.
     """
 

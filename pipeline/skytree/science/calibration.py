@@ -13,6 +13,7 @@ from skytree.core.exposure import Exposure
 from skytree.core.given import NOTHING, Given
 from skytree.core.pixels import PixelSource, Window
 from skytree.core.psf import PsfPictures
+from skytree.science.artefacts.ghosts import find_ghosts, without
 from skytree.science.artefacts.nebulae import find_nebulae
 from skytree.science.detect.noise import (
     false_rate,
@@ -199,11 +200,13 @@ def measure_tile(
     starry = [expose(source.read(window), window, detector, backend) for window in windows]
     psf = choose_psf(starry, source.shape, fwhm, psf_image, notes, given.stars)
     del starry
-    # Only now, since tracing their light would take some of the PSF's wings.
-    is_open = given.sky is None and given.sky_scale is None
-    if is_open and binned and (nebulae := find_nebulae(binned, psf.fwhm)):
-        detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=nebulae))
-        notes.append(nebulae.note)
+    if binned:  # only now, since tracing nebulae would take some of the PSF's wings
+        ghosts = find_ghosts(binned.level, psf.fwhm, background.noise)
+        is_open = given.sky is None and given.sky_scale is None
+        nebulae = find_nebulae(without(ghosts, binned), psf.fwhm) if is_open else None
+        artefacts = replace(detector.artefacts, ghosts=ghosts, nebulae=nebulae)
+        detector = replace(detector, artefacts=artefacts)
+        notes += [found.note for found in (*ghosts, nebulae) if found]
     if given.crowded is not None:
         psf = replace(psf, mostly_stars=given.crowded)
     gain = detector.gain or gain

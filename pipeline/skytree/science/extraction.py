@@ -17,7 +17,8 @@ from skytree.science.objects.segments import SCALE_BITS, runs_of
 
 Columns = dict[str, np.ndarray]
 
-BRIGHT_STAR, TRAIL, NEBULA = 8, 16, 32  # the mask image's bits, beside an exposure's own
+# The mask image's bits, beside an exposure's own.
+BRIGHT_STAR, ARTEFACT_BITS = 8, {16: Flag.TRAIL, 32: Flag.NEBULA, 64: Flag.GHOST}
 
 
 class Runs(NamedTuple):
@@ -75,7 +76,7 @@ class Extraction:
         if name == "mask":
             stars = np.isin(self.segmentation, self.saturated_keys)
             flags = calibration.detector.artefacts.flags_at(*np.ogrid[self.core.slices][::-1])
-            marks = {BRIGHT_STAR: stars, TRAIL: flags & Flag.TRAIL, NEBULA: flags & Flag.NEBULA}
+            marks = {BRIGHT_STAR: stars} | {bit: flags & f for bit, f in ARTEFACT_BITS.items()}
             bits = sum(np.uint8(bit) * (marked > 0) for bit, marked in marks.items())
             return to_host(self.exposure.mask)[inner] | bits
         if name == "sky":

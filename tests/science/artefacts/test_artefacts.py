@@ -95,6 +95,32 @@ def test_rows_and_pixels_on_a_trail_are_flagged():
     assert marked[distance < 2].mean() > 0.95 and not marked[distance > 7].any()
 
 
+def ghost(radius, level, x=330, y=270):
+    """The pupil, out of focus: a little oval and vignetted, with a hole and four struts."""
+    z = (COLUMNS - x + 1j * (ROWS - y)) * np.exp(0.5j) / radius
+    lit = (np.hypot(z.real, z.imag / 0.94) < 1) & (abs(z) > 0.35)
+    lit &= np.minimum(abs(z.real), abs(z.imag)) > 0.02
+    return level * ndimage.gaussian_filter(lit * (1 + 0.2 * z.real), 1.3)
+
+
+@pytest.mark.parametrize("given", [(60, 1.5), (150, 0.8), (110, 2, 590, 200)])
+def test_a_ghost_is_flagged_and_only_its_pieces_are_not_primary(given, method):
+    light = ghost(*given)
+    image = add_galaxy(sky() + light, 360, 280, sersic(1, 8, 3e4))
+    seen, left = (
+        Observation(image, method=method, given=Given(artefacts=sought)) for sought in (True, False)
+    )
+    assert sum("a ghost" in note for note in seen.calibration.notes) == 1
+    assert seen.match(X, Y)[0].mean() > 0.97 and seen.at(360, 280)["class"] == "galaxy"
+    pieces = [np.sum(rows["r50"] > 12) for rows in (seen.primary, left.primary)]
+    assert pieces[0] <= pieces[1] / 3 and pieces[1] > 0
+
+    marked, gap = seen.check_image("mask") & 64 > 0, ndimage.distance_transform_edt(light < 0.2)
+    assert marked[gap == 0].all() and not marked[gap > 0.4 * given[0]].any()
+    is_flagged = seen.rows["flags"] & Flag.GHOST > 0
+    assert marked[seen.rows["peak_y"], seen.rows["peak_x"]].tolist() == is_flagged.tolist()
+
+
 def test_artefacts_are_left_in_if_the_user_says_so():
     seen = Observation(sky() + trail(40, 5), method="tree", given=Given(artefacts=False))
     assert not seen.calibration.notes and len(seen.primary) > len(X) + MOST_FALSE

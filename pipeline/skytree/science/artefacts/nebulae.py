@@ -16,7 +16,7 @@ from maxtree_gpu.kernels import Kernels, vectors
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.science.artefacts.fringes import Binned
-from skytree.science.artefacts.profiles import BIN, scatter
+from skytree.science.artefacts.profiles import BIN, median_of_nine, scatter
 from skytree.science.image.mesh import Mesh, halve, running_mean, running_median
 from skytree.science.image.transfer import HOST
 
@@ -81,7 +81,7 @@ def find_nebulae(binned: Binned, fwhm: float) -> Nebulae | None:
     level, weight = planes
     known = weight > 0
     filled = level if known.all() else np.where(known, level, running_median(level, weight, HOST))
-    smooth = _median_of_nine(filled)
+    smooth = median_of_nine(filled)
     broad = running_median(*halve(*halve(smooth, weight, HOST), HOST), HOST)
     excess = np.where(known, smooth - Mesh(broad, BROAD).over(Window.whole(level.shape)), 0)
     roughness = abs(level - smooth)
@@ -144,17 +144,3 @@ def _has_core(
     top = tuple(slice(max(k - 3, 0) * BROAD, (k + 4) * BROAD) for k in place)
     level = CORE * np.median(excess[box][inside])
     return np.max([np.sum(excess[part] > level) for part in (box, top)]) > MOST_CORE * inside.sum()
-
-
-def _median_of_nine(level: np.ndarray) -> np.ndarray:
-    """Of 3×3 bins, from each column's sorted three: ten times as fast as SciPy's filter."""
-
-    def ordered(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> list[np.ndarray]:
-        low, high = np.minimum(a, b), np.maximum(a, b)
-        return [np.minimum(low, c), np.maximum(low, np.minimum(high, c)), np.maximum(high, c)]
-
-    padded = np.pad(level, 1, "edge")
-    ranks = ordered(padded[:-2], padded[1:-1], padded[2:])
-    return ordered(*(ordered(r[:, :-2], r[:, 1:-1], r[:, 2:])[2 - k] for k, r in enumerate(ranks)))[
-        1
-    ]

@@ -10,6 +10,7 @@ from maxtree_gpu.backend import Backend
 from skytree.catalog.flags import Flag
 from skytree.core.pixels import Pixels, Window
 from skytree.science.artefacts.fringes import Binned
+from skytree.science.artefacts.ghosts import Ghost
 from skytree.science.artefacts.nebulae import Nebulae
 from skytree.science.artefacts.profiles import BIN, Reader
 from skytree.science.artefacts.readout import Readout, find_readout
@@ -19,11 +20,12 @@ from skytree.science.image.transfer import to_device
 
 @dataclass(frozen=True)
 class Artefacts:
-    """What is taken out of a tile's pixels before its sources are sought."""
+    """What is taken out of a tile's pixels before its sources are sought; and its ghosts."""
 
     readout: Readout | None = None
     trails: tuple[Trail, ...] = ()
     nebulae: Nebulae | None = None
+    ghosts: tuple[Ghost, ...] = ()
 
     @property
     def notes(self) -> list[str]:
@@ -39,13 +41,15 @@ class Artefacts:
         flags = np.zeros(np.broadcast(x, y).shape, np.int32)
         for trail in self.trails:
             flags[trail.holds(x, y)] |= Flag.TRAIL
+        for ghost in self.ghosts:
+            flags[ghost.holds(x, y)] |= Flag.GHOST
         if self.nebulae:
             flags[self.nebulae.holds(x, y)] |= Flag.NEBULA
         return flags
 
 
 def find_artefacts(reader: Reader, *, levels: bool) -> tuple[Artefacts, Binned]:
-    """All but the nebulae, which need the PSF; and the binned image to look for those in.
+    """All but nebulae and ghosts, which need the PSF; and the binned image to look for those in.
 
     levels: whether stripes and steps are to be subtracted, as they are not from a given sky.
     """

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 from skytree.catalog.flags import Flag
+from skytree.science.artefacts.ghosts import are_pieces
 from skytree.science.calibration import Calibration
 from skytree.science.extraction import Columns
 
@@ -231,6 +232,7 @@ def _classify(columns: Columns, calibration: Calibration, fair: np.ndarray) -> C
         flags |= Flag.NO_STARS
         p_star[_plainly_resolved(columns, fair)] = 0
     p_star[columns["saturated_core"]] = 1
+    primary &= ~are_pieces(calibration.detector.artefacts.ghosts, columns, psf.fwhm)
 
     kinds = np.select(
         [p_star <= UNDECIDED[0], p_star >= UNDECIDED[1]], ["galaxy", "star"], "unknown"
