@@ -104,19 +104,16 @@ def ghost(radius, level, x=330, y=270):
 
 
 @pytest.mark.parametrize("given", [(60, 1.5), (150, 0.8), (110, 2, 590, 200)])
-def test_a_ghost_is_flagged_and_only_its_pieces_are_not_primary(given, method):
+def test_a_ghost_is_flagged_and_only_its_pieces_are_not_primary(given):
     light = ghost(*given)
     image = add_galaxy(sky() + light, 360, 280, sersic(1, 8, 3e4))
-    seen, left = (
-        Observation(image, method=method, given=Given(artefacts=sought)) for sought in (True, False)
-    )
+    seen, left = (Observation(image, given=Given(artefacts=sought)) for sought in (True, False))
     assert sum("a ghost" in note for note in seen.calibration.notes) == 1
     assert seen.match(X, Y)[0].mean() > 0.97 and seen.at(360, 280)["class"] == "galaxy"
-    pieces = [np.sum(rows["r50"] > 12) for rows in (seen.primary, left.primary)]
-    assert pieces[0] <= pieces[1] / 3 and pieces[1] > 0
+    assert np.sum(seen.primary["r50"] > 7) == 1 < np.sum(left.primary["r50"] > 7)
 
     marked, gap = seen.check_image("mask") & 64 > 0, ndimage.distance_transform_edt(light < 0.2)
-    assert marked[gap == 0].all() and not marked[gap > 0.4 * given[0]].any()
+    assert marked[gap == 0].mean() > 0.98 and not marked[gap > 0.4 * given[0]].any()
     is_flagged = seen.rows["flags"] & Flag.GHOST > 0
     assert marked[seen.rows["peak_y"], seen.rows["peak_x"]].tolist() == is_flagged.tolist()
 

@@ -1,5 +1,6 @@
 """Knots that are told from the field's sources only by their numbers."""
 
+import galsim
 import numpy as np
 import pytest
 
@@ -50,3 +51,19 @@ def test_a_star_in_front_of_resolved_knots_is_an_object():
         if np.hypot(x - MIDDLE - 60, y - MIDDLE) > 15:
             add_galaxy(image, x, y, sersic(1, 2, 3 * flux), half=15)
     assert Observation(image).at(MIDDLE + 60, MIDDLE)["class"] == "star"
+
+
+def test_few_outer_knots_of_small_galaxies_are_objects(monkeypatch):
+    image, places = starry(SHAPE), lattice((SHAPE[0] - 64, SHAPE[1]), 72) + np.array([[0], [32]])
+    for seed, (x, y) in enumerate(places.T, 1):
+        knots = galsim.RandomKnots(40, 6.0, flux=2500, rng=galsim.BaseDeviate(seed))
+        add_galaxy(image, x, y, sersic(1, 6, 1e4) + knots, half=36)
+
+    def pieces():
+        seen = Observation(image)
+        seen.at(*places, radius=3)
+        return sum(len(seen.near(*place, 30)) - 1 for place in places.T)
+
+    left = pieces()
+    monkeypatch.setattr("skytree.science.fit.arms.OUTER_ROUGHNESS", 0)
+    assert left < 0.75 * pieces()

@@ -4,7 +4,7 @@ import galsim
 import numpy as np
 import pytest
 
-from sky_samples import Observation, add_stars, calibrate, lattice, noise
+from sky_samples import Observation, add_stars, calibrate, lattice, moffat, noise
 
 SHAPE, HALF = (448, 448), 48
 X, Y = lattice(SHAPE, 45)
@@ -67,6 +67,27 @@ def test_an_aperture_holds_the_light_of_the_tables_too(seen, light):
     circles = CircularAperture(np.column_stack([stars["x"], stars["y"]]), 2.5)
     ratios = stars["flux_aper1"] / circles.do_photometry(light)[0]
     assert np.median(ratios) == pytest.approx(1, abs=0.005)
+
+
+def test_one_bright_star_shows_its_spikes_and_not_its_neighbour():
+    fluxes = np.where(np.arange(len(X)) == 44, 3e6, 400)
+    light = light_of(X, Y, fluxes, lambda _: telescope(0))
+    psf = calibrate(add_stars(light + noise(SHAPE), X[44] + 9, Y[44] + 22, 3000)).psf
+    offsets = np.arange(-HALF, HALF + 1.0)
+    ours, exact = psf.light(*psf.middle, offsets, offsets[:, None]), picture(telescope(0))
+    radius = np.hypot(offsets, offsets[:, None])
+    wings = (radius > 14) & (radius < 36)
+    assert np.corrcoef((ours * radius**2)[wings], (exact * radius**2)[wings])[0, 1] > 0.8
+    assert abs(ours - exact)[HALF + 22, HALF + 9] < 0.1 * 3000 * moffat(0) / 3e6
+
+
+def test_a_transposed_image_has_the_transposed_psf(light):
+    image, offsets = light + noise(SHAPE), np.arange(-HALF, HALF + 1.0)
+    one, other = (
+        calibrate(np.ascontiguousarray(pixels)).psf.light(224, 224, offsets, offsets[:, None])
+        for pixels in (image, image.T)
+    )
+    assert abs(one - other.T).sum() < 1e-3
 
 
 def test_stars_that_the_gaussians_fit_get_no_tables():

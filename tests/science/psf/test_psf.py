@@ -72,6 +72,26 @@ def test_a_starless_field_says_so_and_makes_no_galaxy_a_star(starless):
     assert "star" not in seen.rows["class"] and (seen.rows["flags"] & Flag.NO_STARS).all()
 
 
+@pytest.fixture(scope="module")
+def with_small_galaxies(starless):
+    image = starless.copy()
+    for x, radius in (128, 0.5), (256, 0.9), (384, 1.3):
+        add_galaxy(image, x, 128, sersic(1, radius, 250, 0.5, x), half=15)
+    return image
+
+
+def test_one_bright_star_as_small_as_any_source_gives_the_psf_with_a_note(with_small_galaxies):
+    seen = Observation(add_stars(with_small_galaxies.copy(), 256.4, 320.7, 4000))
+    assert seen.calibration.summary["fwhm"] == pytest.approx(FWHM, rel=0.02)
+    assert any("one or two stars" in note for note in seen.calibration.notes)
+    assert seen.at(256.4, 320.7)["class"] == "star"
+    assert (seen.match(X, Y)[1]["class"] == "galaxy").mean() > 0.9
+
+
+def test_a_round_cosmic_ray_is_not_taken_for_that_star(with_small_galaxies):
+    assert not calibrate(add_stars(with_small_galaxies.copy(), 256, 320, 4000, 1.6)).psf.trusted
+
+
 def test_a_lone_star_is_too_few_but_sets_off_the_galaxies(starless):
     seen = Observation(add_stars(starless.copy(), 40.3, 42.6, 2000))
     assert seen.at(40.3, 42.6)["class"] == "unknown"

@@ -17,11 +17,18 @@ from skytree.science.fit.scene import Scene
 OUTER_ROUGHNESS = 0.15  # the share of a galaxy's light under a guest that counts as noise
 LEAST_SIGMAS = 4.0  # of a guest, against that noise and the sky's
 CLEAR_SNR, CLEAR_POINT = 15.0, 0.5  # so clear a point is seldom a piece, and has this share of it
+# Times that share, for a galaxy that showed only once a host this rough was subtracted.
+NO_SUMMIT, LUMPY = 2.5, 0.05
 LEAST_LEVEL = 0.05  # of a guest's own, under which a galaxy is no host
 
 
-def find_arms(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, np.ndarray]:
-    """Those pieces, and the index of each one's galaxy."""
+def find_arms(
+    scene: Scene, roughness: Roughness, is_later: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those pieces, and the index of each one's galaxy.
+
+    is_later: whether a source was found after the tree's objects.
+    """
     guest, host, _ = _with_hosts(scene)
     chosen, places = np.unique([guest, host], return_inverse=True)
     fitted, (of_guest, of_host) = describe(scene, chosen), places.reshape(2, -1)
@@ -29,6 +36,8 @@ def find_arms(scene: Scene, roughness: Roughness) -> tuple[np.ndarray, np.ndarra
     blendedness, snr = fitted["blendedness"][of_guest], scene.fits["snr"][guest]
 
     share = OUTER_ROUGHNESS * np.clip(excess / CHI2_SIGMAS, 0, 1)
+    is_bump = is_later[guest] & (scene.models["extended"][guest] > 0)
+    share[is_bump] *= np.interp(roughness.own(scene, host[is_bump]), [0, LUMPY], [1, NO_SUMMIT])
     share[(snr > CLEAR_SNR) & (scene.models["extended"][guest] == 0)] *= CLEAR_POINT
     error = share * snr * blendedness / np.maximum(1 - blendedness, 1e-3)
     is_piece = (error > 1 / 2) & (snr < LEAST_SIGMAS * np.hypot(1, error))

@@ -94,7 +94,7 @@ class Refinement:
             self._sift(scales, known)
         scene.rest_on(scene.residual().background(scales[0]))
         self._prune(scales, self._count)
-        self._merge(*find_arms(scene, self._roughness))
+        self._merge(*find_arms(scene, self._roughness, scene.rows >= len(self.wholes)))
         self._merge(*find_knots(scene, self.attributes, self.wholes))
         scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)

@@ -76,7 +76,7 @@ def add_lookups(
         for scene in scenes:
             scene.settle(SWEEPS)
         _anchor(psf, scenes, clipped, count, reach)
-        equations = stack(scenes, range(count), reach, oversampling, terms)
+        equations = stack(scenes, range(count), reach, oversampling, terms, peers or PEERS)
         star, varying = _next_core(psf, varying, equations, reach)
         brightest = range(min(clipped + WING_STARS, count))
         halos = _halos(psf, scenes, brightest, wing_reach, peers, round_ % 2 > 0) if peers else []

@@ -235,14 +235,17 @@ def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray,
 def _lone_stars(cores: np.ndarray) -> np.ndarray:
     """Too few to make a sequence, but bright, round and as small as any source, as no galaxy is.
 
-    Others must be nearly as small, which none is beside a cosmic ray, and several plainly larger.
+    Others must be nearly as small, which none is beside a cosmic ray; but few that are bright,
+    which many are among barely resolved galaxies. And several must be plainly larger.
     """
     sizes, snr = cores["log_sigma"], _snr(cores)
     least = np.min(sizes + 2 / snr, initial=np.inf)
     is_small = sizes < least + 2 * SEQUENCE_WIDTH
     is_star = (sizes < least + SEQUENCE_WIDTH / 2) & (snr > LONE_SNR)
     is_star &= np.hypot(cores["e1"], cores["e2"]) < SAME_SHAPE
-    return cores[is_star & (is_small.sum() > 1) & ((~is_small).sum() >= MIN_STARS)]
+    rivals = is_small & ~is_star & (snr > LONE_SNR / 3)
+    is_edge = is_small.sum() > 1 and (~is_small).sum() >= MIN_STARS
+    return cores[is_star & is_edge & (rivals.sum() <= is_star.sum())]
 
 
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
