@@ -122,16 +122,16 @@ def _halos(
     from its core leaves a pupil's pattern as it was.
     """
 
-    def mean(rows: range) -> np.ndarray:
+    def mean(rows: range, peers: int) -> np.ndarray:
         left, _ = _mean(stack(scenes, rows, reach, peers=peers))
         return _sampled(psf.light, psf, reach) + left
 
-    whole = mean(stars)
+    whole = mean(stars, peers)
     if not witnessed:
         return [whole]
     if peers == 1:
         return [whole, whole, np.flip(whole)]
-    return [whole, mean(stars[::2]), mean(stars[1::2])]
+    return [whole, mean(stars[::2], peers - peers // 2), mean(stars[1::2], peers // 2)]
 
 
 def _place(exposures: Sequence[Exposure], psf: Psf, cores: np.ndarray) -> list[Scene]:

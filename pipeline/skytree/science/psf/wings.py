@@ -64,15 +64,18 @@ def clean_wings(
 def shared_detail(stacks: np.ndarray, fwhm: float) -> np.ndarray:
     """The first stack's speckles, as far as the other two agree. A neighbour is in one.
 
-    Smooth light is left out, since all three have the mean of their neighbours.
+    Neighbours' smooth light often coincides, so that must also show on both sides of the star.
     """
 
     def smoothed(planes: np.ndarray) -> np.ndarray:
         return ndimage.gaussian_filter(planes, DETAIL_WIDTHS * fwhm, axes=(1, 2))
 
-    both, one, other = stacks - smoothed(stacks)
+    broad = smoothed(stacks)
+    both, one, other = stacks - broad
     shared, power = smoothed(np.array([one * other, (one**2 + other**2) / 2]))
-    return both * np.clip(shared / (power + 1e-30) / BY_CHANCE - 1, 0, 1)
+    views = broad[1:] - np.median(broad[1:], axis=(1, 2), keepdims=True)
+    common = np.minimum(views, np.flip(views, (1, 2))).min(axis=0).clip(0)
+    return common + both * np.clip(shared / (power + 1e-30) / BY_CHANCE - 1, 0, 1)
 
 
 def _spikes(light: np.ndarray) -> np.ndarray:
