@@ -30,7 +30,7 @@ ROUGHNESS_SIGMAS, STARS_SIGMAS = 5.0, 2.5
 DISC_WIDTHS = 4.0  # a host with so wide a core may have knots, whatever the field around it
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
-SPIKED_SNR, SPIKE_REACH = 2000.0, 80.0  # a star that may show spikes, to so many PSF widths
+SPIKED_SNR, SPIKE_REACH = 2000.0, 120.0  # a star that may show spikes, to so many PSF widths
 STREAK = 0.8  # the least ellipticity towards a star, that of an axis ratio of 1 in 3
 SPECKLED_SNR, SPECKLE = 100.0, 3.0  # a star that may show rings; the margin on their height
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
@@ -84,7 +84,8 @@ def host_errors(
     most = MOST_ECHO * _signals(scene)[hosts] / (1 + (distance / scene.fits["core"][hosts]) ** 2)
     echoes *= ~is_crowded[guests] | (scene.fits["least_radius"][hosts] > 0)
     np.maximum.at(errors, guests, np.where(among_stars[guests], np.minimum(echoes, most), echoes))
-    errors[(share > LUMPY) & (scale > 1)] = errors[find_spikes(scene, image, places)[0]] = np.inf
+    errors[(share > LUMPY) & (scale > 1)] = np.inf
+    errors[find_spikes(scene, image, places, forest.snr)[0]] = np.inf
     errors[are_on_lumps(scene, places)] = np.inf
     is_confused = (light > LIT) & ~among_stars
     return np.maximum(
@@ -92,10 +93,16 @@ def host_errors(
     )
 
 
-def find_spikes(scene: Scene, image: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places that lie on a spike in a tree of the image, and the index of each one's star."""
-    pairs = _spiked_stars(scene, places)
-    is_on = on_spikes(image, places[pairs.neighbour], places_of(scene.models[pairs.source]))
+def find_spikes(
+    scene: Scene, image: Tree, places: np.ndarray, snr: np.ndarray | float = np.inf
+) -> tuple[np.ndarray, np.ndarray]:
+    """The places that lie on a spike in a tree of the image, and the index of each one's star.
+
+    snr: of the source at each, if it was measured without its neighbours.
+    """
+    star, place, _ = pairs = _spiked_stars(scene, places)
+    most = np.broadcast_to(snr, len(places))[place]
+    is_on = on_spikes(image, places[place], places_of(scene.models[star]), most)
     return _with_nearest_star(pairs.only(is_on))
 
 
@@ -105,7 +112,8 @@ def find_streaks(scene: Scene, image: Tree) -> tuple[np.ndarray, np.ndarray]:
     star, guest, _ = pairs = _spiked_stars(scene, places)
     stretch, offset = (xx - yy + 2j * xy) / (xx + yy), (places[guest] - places[star]) @ [1, 1j]
     pairs = pairs.only((stretch[guest] * np.conj(offset) / offset).real > STREAK)
-    is_on = on_spikes(image, places[pairs.neighbour], places[pairs.source], is_streak=True)
+    # Such a shape is a spike's at any height, so more is asked of the spike.
+    is_on = on_spikes(image, places[pairs.neighbour], places[pairs.source], 0, misses=1)
     return _with_nearest_star(pairs.only(is_on))
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from skytree.core.exposure import Exposure
 from skytree.science.fit.models import new_models
@@ -80,11 +81,14 @@ def add_lookups(
         star, varying = _next_core(psf, varying, equations, reach)
         brightest = range(min(clipped + WING_STARS, count))
         halos = _halos(psf, scenes, brightest, wing_reach, peers, round_ % 2 > 0) if peers else []
+        is_last = round_ == ROUNDS - 1
+        borne_out = _borne_out(psf, scenes, brightest[clipped:]) if clipped and is_last else 1
 
         psf = with_lobes_of(with_shares_of(psf, star, oversampling), star, oversampling)
         core = inner * (star - _sampled(psf.gaussians, psf, reach, oversampling))
         wings, beyond = _next_wings(psf, halos, reach) if halos else (np.zeros((1, 1)), 0.0)
-        total = psf.mixture[0].sum() + core.sum() / oversampling**2 + wings.sum() + beyond
+        far = (wings.sum() + beyond) * borne_out
+        total = psf.mixture[0].sum() + core.sum() / oversampling**2 + far
         core, varying = core / total, varying / total
         psf = replace(
             psf,
@@ -175,6 +179,23 @@ def _anchor(psf: Psf, scenes: Sequence[Scene], saturated: int, count: int, reach
         models = scene.models[chosen]
         models["flux"] /= 1 + np.clip(excess, -FLUX_DOUBT, FLUX_DOUBT)
         scene.change(chosen, models)
+
+
+def _borne_out(psf: Psf, scenes: Sequence[Scene], stars: range) -> float:
+    """The most of the wings' spikes that these unsaturated stars may have, up to one.
+
+    What only saturated stars show, such as a smear of their charge, is no part of a star's flux.
+    """
+    if not (reach := psf.wings.reach):
+        return 1.0
+    wings, rings = psf.wings.values[0, 0], sample_radii(reach, 1).astype(int)
+    spikes = wings - _ring_means(wings, rings)[rings]
+    left, variance = _mean(stack(scenes, stars, reach))
+    pulls, expected = (left / variance**0.5).clip(-4, 4), spikes / variance**0.5
+    # Neighbours are the noise, so it is measured in patches as large as they are.
+    patches = ndimage.uniform_filter(pulls, side := math.ceil(2 * psf.fwhm))
+    weight, doubt = (expected**2).sum() + 1e-9, side * patches.std()
+    return float(np.clip(1 + (pulls * expected).sum() / weight + 2 * doubt / weight**0.5, 0, 1))
 
 
 def _redrawn(scene: Scene, psf: Psf) -> Scene:
