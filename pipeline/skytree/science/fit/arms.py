@@ -19,6 +19,7 @@ LEAST_SIGMAS = 4.0  # of a guest, against that noise and the sky's
 CLEAR_SNR, CLEAR_POINT = 15.0, 0.5  # so clear a point is seldom a piece, and has this share of it
 # Times that share, for a galaxy that showed only once a host this rough was subtracted.
 NO_SUMMIT, LUMPY = 2.5, 0.05
+DWARF_WIDTHS, GIANT_WIDTHS = 3.0, 8.0  # cores of a diffuse neighbour, and of one that has such
 LEAST_LEVEL = 0.05  # of a guest's own, under which a galaxy is no host
 
 
@@ -41,6 +42,8 @@ def find_arms(
     share[(snr > CLEAR_SNR) & (scene.models["extended"][guest] == 0)] *= CLEAR_POINT
     error = share * snr * blendedness / np.maximum(1 - blendedness, 1e-3)
     is_piece = (error > 1 / 2) & (snr < LEAST_SIGMAS * np.hypot(1, error))
+    widths = scene.fits["core"] / scene.psf.fwhm
+    is_piece &= (widths[guest] < DWARF_WIDTHS) | (widths[host] < GIANT_WIDTHS)
     return guest[is_piece], host[is_piece]
 
 

@@ -14,6 +14,7 @@ from skytree.science.fit.scene import Scene
 
 LEAST_WIDTHS = 6.0  # of such a galaxy's core, in PSF widths
 MOST_SHARE = 0.01  # of its flux, in one knot
+MOST_COVERED = 0.5  # of the window; a larger galaxy leaves no field to compare with
 ALIKE = 3.0  # the ratio within which S/Ns are counted together
 # In half-light radii: how far its sources are counted, and how far one may be a knot.
 COUNTED, REACH = 1.5, 2.5
@@ -37,6 +38,8 @@ def find_knots(
     for disc in np.flatnonzero((core > LEAST_WIDTHS * scene.psf.fwhm) & among_galaxies):
         xx, xy, yy = seen_ellipses(model := scene.models[[disc]])[:, 0]
         radius, area = elliptical_radii(model, places), np.pi * np.sqrt(xx * yy - xy**2)
+        if REACH**2 * area > MOST_COVERED * scene.canvas.pixels.size:
+            continue
         (guests,) = np.nonzero((radius[scene.rows] < REACH) & (flux < MOST_SHARE * flux[disc]))
         rows = scene.rows[guests]
         expected = _count_alike(field, snr[rows]) * area / scene.canvas.pixels.size
