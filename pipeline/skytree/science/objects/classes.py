@@ -32,7 +32,8 @@ PRIOR = np.array([-0.7, 0.4, -1.0, 0.3, -0.2, 0.0, -3.5])
 PRIOR_WIDTH = np.array([1.5, 0.5, 0.6, 0.2, 0.25, 0.1, 0.7])
 # In prior widths. Galaxies are kept large, or in a star field they would stand for the stars' tail.
 BOUNDS = [(-6, 6), (-2, 4), (-1.5, 5), (-1.5, 4), (-4, 1.5), (-2, 2), (-3, 4)]
-COMPANION_SPREAD = 0.2
+# The spread that an unseen companion gives. The fainter a star, the more of them stay unseen.
+COMPANION_SPREAD, COMPANION_SIGMAS = 0.2, 0.6
 LOCUS_ERRORS = (0, 0.04, 0.06, 0.1, 0.18, 0.35, 0.7, np.inf)
 LOCUS_REACH, LOCUS_WIDTH, MIN_LOCUS_STARS = 0.5, 0.06, 12
 MAX_BRANCH_SHARE = 0.5
@@ -64,8 +65,10 @@ class _Populations:
 
     def __init__(self, spread: np.ndarray, error: np.ndarray, snr: np.ndarray) -> None:
         self.star, galaxy = _likelihoods(spread, error)
-        companions = SPREADS * np.exp(-SPREADS / COMPANION_SPREAD)
-        self.paired, self.bins = galaxy @ (companions / companions.sum()), _brightness_bins(snr)
+        scale = np.hypot(COMPANION_SPREAD, COMPANION_SIGMAS * error)
+        companions = SPREADS * np.exp(-SPREADS / scale[:, None])
+        self.paired = (galaxy * companions).sum(axis=1) / companions.sum(axis=1)
+        self.bins = _brightness_bins(snr)
         # Each source's likelihoods, in the columns of the sizes at its brightness.
         count, sizes = galaxy.shape
         places = (
