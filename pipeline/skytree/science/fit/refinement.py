@@ -145,8 +145,10 @@ class Refinement:
         noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)
         is_later = rows >= len(self.wholes)
         is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
-        doubt = fits["host_error"] * np.where(self.scene.models["extended"], 1, POINT_SLACK)
-        least = np.maximum((scales[0].threshold - FIT_SLACK) * noise, doubt)
+        by_noise, by_host = (scales[0].threshold - FIT_SLACK) * noise, fits["host_error"]
+        # A point is too small to have been judged on anything but the sum of the two.
+        as_point = np.hypot(by_noise, POINT_SLACK * by_host)
+        least = np.where(self.scene.models["extended"], np.maximum(by_noise, by_host), as_point)
         least[is_sure | (fits["lumps"] > 0)] = -np.inf
         is_lost = ~(fits["snr"] > least)
         self._merge(*find_redundant(self.scene, least, rows >= first_new, is_later), is_lost)
