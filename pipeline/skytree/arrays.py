@@ -39,8 +39,8 @@ if TYPE_CHECKING:
 
 # The keys that mean something for one image in memory.
 SETTINGS = re.compile(
-    r"method|psf\..*|detection\.(false_per_megapixel|threshold|crowded)|photometry\.apertures"
-    r"|compute\.(device|chunk_size)"
+    r"method|psf\..*|detection\.(false_per_megapixel|threshold|crowded|artefacts)"
+    r"|photometry\.apertures|compute\.(device|chunk_size)"
     r"|input\.(name|gain.*|saturat.*|zero.*|mjd|mask_bits|pixel_area|sky.*|noise)"
 )
 WIDTH = re.compile(r"[\d.]+ *[a-z\"]*")  # as in `0.8 arcsec`

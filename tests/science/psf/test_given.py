@@ -68,6 +68,13 @@ def test_a_space_telescopes_stars_get_one_row_each_and_their_flux(name):
     assert_one_row_each(skytree.extract(image, psf=path, gain=GAIN).catalog, *truth)
 
 
+def test_a_pictures_negative_light_makes_no_rows_and_biases_no_flux():
+    picture = lopsided()
+    picture[:3] = picture[-3:] = -3e-5  # as where too much sky was taken from a stack
+    image, x, y, light = field(ImagePSF(picture.clip(0)), fluxes=(1e4, 3e5))
+    assert_one_row_each(skytree.extract(image, psf=picture, gain=GAIN).catalog, x, y, light)
+
+
 @pytest.mark.parametrize(
     ("picture", "cause"),
     [(np.pad([[1.0]], 7), "narrower than a pixel"), (lopsided(reach=200, fwhm=80), "limit is 50")],

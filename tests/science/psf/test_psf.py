@@ -88,12 +88,20 @@ def test_one_bright_star_as_small_as_any_source_gives_the_psf_with_a_note(with_s
     assert (seen.match(X, Y)[1]["class"] == "galaxy").mean() > 0.9
 
 
+def test_that_star_outweighs_a_few_larger_galaxies_that_look_alike(starless):
+    image = starless.copy()
+    for x in range(64, 500, 64):
+        add_galaxy(image, x, 128, sersic(1, 1.2, 3000), half=15)
+    seen = Observation(add_stars(image, 256.4, 320.7, 4000))
+    assert seen.at(256.4, 320.7)["class"] == "star" and seen.at(128, 128)["class"] == "galaxy"
+
+
 def test_a_round_cosmic_ray_is_not_taken_for_that_star(with_small_galaxies):
     assert not calibrate(add_stars(with_small_galaxies.copy(), 256, 320, 4000, 1.6)).psf.trusted
 
 
-def test_a_lone_star_is_too_few_but_sets_off_the_galaxies(starless):
-    seen = Observation(add_stars(starless.copy(), 40.3, 42.6, 2000))
+def test_a_lone_faint_star_is_too_few_but_sets_off_the_galaxies(starless):
+    seen = Observation(add_stars(starless.copy(), 40.3, 42.6, 600))
     assert seen.at(40.3, 42.6)["class"] == "unknown"
     assert np.mean(seen.match(X, Y, radius=2)[1]["class"] == "galaxy") > 0.7
 

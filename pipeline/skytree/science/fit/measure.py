@@ -32,7 +32,7 @@ MISSED_SIGMAS = 2.5  # light that the model misses counts once it is this clearl
 MISFIT, ROUGH, FAILED = 0.1, 0.03, 0.25
 # A sum is half set aside at this blendedness and this log of its ratio to the model.
 GUEST, APART = 0.1, 0.25
-OVER_KRON = 0.95, 1.35  # the least and the most that a total may be
+OVER_KRON = 0.95, 1.55  # the least and the most that a total may be
 DIFFUSE_WIDTHS, DIFFUSE_SNR = 2.0, 8.0  # a diffuse source's least radius, and its most as a point
 UNSETTLED = 9.0  # the chi-squared that a fit which has not converged still stands to gain
 

@@ -65,7 +65,7 @@ struct Mixture {
 
     int count, lobe_count;
     Term terms[MANY];
-    const Blur* lobes;  // the table's last row, whose offsets are in units of `sigma`
+    const Blur* lobes;  // the table's last row: share, dx and dy in `sigma`s, up to a share of zero
     float sigma;
 
     DEVICE Mixture() : count(0), lobe_count(0) {}
@@ -146,6 +146,10 @@ struct Mixture {
 };
 
 // A pixel's inverse variance with the photons of some light, and with a share of it as error.
+// Negative light is all error: no star has any, though a PSF's noise or its ringing may.
 DEVICE Floats weight_under_light(Floats weight, Floats light, float inverse_gain, float error) {
-    return weight / (1.0f + weight * light * (inverse_gain + square(error) * light));
+    constexpr float SHARED = 9;  // pixels, over which that error does not average out
+    const Floats by_light =
+        where(light < 0.0f, SHARED * light, inverse_gain + square(error) * light);
+    return weight / (1.0f + weight * light * by_light);
 }

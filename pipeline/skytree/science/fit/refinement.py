@@ -68,8 +68,7 @@ class Refinement:
         scene.settle(FIRST_SWEEPS)
         self._merge(*find_bled(scene))
         mark_saturated(scene)
-        for _ in range(MENDING_SWEEPS):
-            scene.refit(scene.fits["least_radius"] > 0)
+        self._refit_saturated()
         # Those that are real will be found again, once their stars are subtracted.
         self._merge(*find_speckles(scene))
         scene.settle(FIRST_SWEEPS)
@@ -77,6 +76,7 @@ class Refinement:
         scales = forest.branches.scale[forest.coarsest[scene.rows]]
         self._merge(*find_lumps(scene, self._roughness, self._holders(forest), scales))
         self._merge(*mask_patched_cores(scene, self._roughness))
+        self._refit_saturated()
         self._sift(calibration.scales, 0)
 
     def look_again(self) -> None:
@@ -102,6 +102,11 @@ class Refinement:
     @property
     def _count(self) -> int:
         return len(self.attributes.get("key", ()))
+
+    def _refit_saturated(self) -> None:
+        """Alone, or their neighbours would move onto the light that they have yet to take."""
+        for _ in range(MENDING_SWEEPS):
+            self.scene.refit(self.scene.fits["least_radius"] > 0)
 
     def _is_crowded(self, forest: Forest) -> np.ndarray:
         return self._crowds.at(*forest.branches.places[forest.central].T) > 0

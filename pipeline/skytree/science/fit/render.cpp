@@ -156,6 +156,6 @@ KERNEL subtract(Plane<const float> image, Plane<const float> weight, Plane<const
     for_each_vector(image.height, image.width, [&](int y, int x) {
         const Floats light = load(models, y, x) * (1 / STEPS_PER_SIGMA), w = load(weight, y, x);
         store(residual, y, x, load(image, y, x) - light);
-        store(trusted, y, x, weight_under_light(w, maximum(light, 0.0f), inverse_gain, error));
+        store(trusted, y, x, weight_under_light(w, light, inverse_gain, error));
     });
 }

@@ -94,10 +94,11 @@ struct Samples {
     Sample at[4 * HALF + RINGS * 3 * HALF];
     Sky sky;
     Tether tether;
+    bool is_negative;  // as a source of a difference image may truly be
 
     // Of the residual around a model that is drawn.
     DEVICE Samples(const Scene& scene, Model model, Fit fit, float radius)
-        : count(0), tether(tether_of(model, fit, scene.image)) {
+        : count(0), tether(tether_of(model, fit, scene.image)), is_negative(model.flux < 0) {
         const float error = model_error(model);
         // They are laid out around the nearest corner of a pixel, so that a flip changes nothing.
         const int column = round_down(model.x) + 1, row = round_down(model.y) + 1;
@@ -122,12 +123,14 @@ struct Samples {
     }
 
   private:
-    static DEVICE Sample read(const Scene& scene, int y, int x, float error) {
+    DEVICE Sample read(const Scene& scene, int y, int x, float error) const {
         const Floats image = load(scene.image, y, x);
-        const Floats residual = image - load(scene.models, y, x) * (1 / STEPS_PER_SIGMA);
+        const Floats drawn = load(scene.models, y, x) * (1 / STEPS_PER_SIGMA);
+        const Floats residual = image - drawn;
         // Where one photon is many sigmas, it takes many photons to be sure.
         const float clear = CLEARLY_LIGHT * maximum(1.0f, CLEARLY_LIGHT * scene.inverse_gain);
-        const Floats light = maximum(image - minimum(residual, clear), 0.0f);
+        const Floats seen = maximum(image - minimum(residual, clear), 0.0f);
+        const Floats light = is_negative ? seen : where(drawn < 0.0f, drawn, seen);
         return {lane_offsets() + float(x), filled(y), residual,
                 weight_under_light(load(scene.weight, y, x), light, scene.inverse_gain, error)};
     }
@@ -146,8 +149,8 @@ struct Samples {
 
     // The sums of LANES blocks from (x, y), of whose columns only those from `first` to `end`
     // matter.
-    static DEVICE Sample sum_blocks(const Scene& scene, int y, int x, int side, int first, int end,
-                                   float error) {
+    DEVICE Sample sum_blocks(const Scene& scene, int y, int x, int side, int first, int end,
+                             float error) const {
         Sample pending[RINGS + 1] = {};  // sums of 2^k columns, that wait for their right halves
         int k = 0;
         ROLLED for (int vector = 0; vector < side; ++vector) {

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from maxtree_gpu.kernels import empty_records, records_to_host, to_records
-from skytree.science.fit.models import MODEL, is_starlike, mean_radii
+from skytree.science.fit.models import MODEL, is_starlike, mean_radii, places_of
 from skytree.science.fit.overlaps import Overlaps, likeness, strongest
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import KERNELS, Scene
@@ -26,6 +26,7 @@ LEAST_BULGE = 0.03  # of its disc's flux
 # A galaxy that may be two sources: its radius in PSF widths, its ellipticity and its S/N.
 MOST_PAIR_RADIUS, LEAST_PAIR_ELLIPTICITY, LEAST_PAIR_SNR = 3.0, 0.25, 7.5
 GALAXY_PAIR_PENALTY = 3.0
+MOST_PAIR_SHIFT = 0.5  # of its core. Two whose centroid is farther off have taken other light
 CLEAR_SNR = 15.0
 
 
@@ -59,7 +60,8 @@ def find_halos(
     """
     snr, core, (halo, host, distance) = scene.fits["snr"], scene.fits["core"], scene.overlaps
     is_halo = is_later[halo] & (distance < HALO_RADII * core[halo]) & (core[halo] > 2 * core[host])
-    is_halo &= snr[host] > HALO_CONTRAST * snr[halo]
+    is_saturated = scene.fits["least_radius"] > 0  # so its S/N says little of its light
+    is_halo &= is_saturated[host] | (snr[host] > HALO_CONTRAST * snr[halo])
     has_grown = (snr > SURE) & (snr > GROWN * contrast) & ~is_starlike(scene.models)
     has_grown &= scene.fits["lumps"] == 0
     # A point has no side of its own, so a galaxy that is clear of it stands alone.
@@ -89,8 +91,11 @@ def split(scene: Scene, roughness: Roughness, is_new: np.ndarray) -> tuple[np.nd
         _star_pair_penalty(scene),
         GALAXY_PAIR_PENALTY,
     ]
-    (better,) = np.nonzero(is_better.any(axis=1))
     pairs = records_to_host(backend, halves, MODEL).reshape(-1, 2, 2)
+    offsets = pairs["x"] + 1j * pairs["y"] - (places_of(models[chosen]) @ [1, 1j])[:, None, None]
+    most = MOST_PAIR_SHIFT * scene.fits["core"][chosen, None] * pairs["flux"].sum(axis=2)
+    is_better &= abs((offsets * pairs["flux"]).sum(axis=2)) < most
+    (better,) = np.nonzero(is_better.any(axis=1))
     pairs = pairs[better, is_better[better].argmax(axis=1)]  # two stars, if both kinds would do
     brighter, fainter = np.take_along_axis(pairs, np.argsort(-pairs["flux"]), axis=1).T
     scene.restart(chosen[better], brighter)

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from skytree.science.psf.lookup import sample_offsets, sample_radii, taper
 from skytree.science.psf.profile import Psf
 
-LOBES, STEPS = 16, 30
+LOBES, STEPS = 16, 30  # a row of `blur_table` must have room for one more
 GROSS, BETTER = 0.2, 0.5  # the misfit that calls for lobes, and the share of it that they may leave
 LIT = 0.05  # of the peak: the light on which they are placed
 VARIANCES = np.array([0.8, 1.5, 4.0, 12.0, 40.0])  # of a lobe's profile, over its core's
@@ -41,7 +41,8 @@ def with_lobes_of(psf: Psf, star: np.ndarray, oversampling: int) -> Psf:
 
     variances = variance * VARIANCES
     alone = (
-        replace(psf, lobes=lobes, lobe_profile=np.array([one, variances])) for one in np.eye(5)
+        replace(psf, lobes=lobes, lobe_profile=np.array([one, variances]))
+        for one in np.eye(len(VARIANCES))
     )
     each = np.array([drawn(one) for one in alone])
     # What they leave should hold no light, since a galaxy blurs it away.

@@ -38,6 +38,7 @@ MIN_STARS, STARS_PER_TERM = 3, 8
 CHANCE = 0.04  # that galaxies alone would crowd as tightly
 GAP_SIGMAS = 3.0
 LONE_SNR = 150.0
+SURE_STARS, UNDERCUT = 20, 0.1  # a shorter sequence yields to a star so much smaller, in log size
 MAX_SCATTER = 0.03, 0.055  # of stars about their drift, in log size and in each ellipticity
 WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
 MOSTLY_STARS = 0.75
@@ -222,30 +223,31 @@ def _are_galaxies(stars: np.ndarray, drift: np.ndarray, shape: tuple[int, int]) 
 
 def _stars_among(cores: np.ndarray, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray] | None:
     """The drift and the stars. If a sequence turns out to be of galaxies, they may lie below it."""
-    below = math.inf
+    below, lone = math.inf, _lone_stars(cores)
     while (log_sigma := _sequence(cores, below)) is not None:
         drift, stars = follow_drift(cores, log_sigma, shape)
-        if not _are_galaxies(stars, drift, shape):
+        expected = position_terms(lone["x"], lone["y"], shape) @ drift[:, 0]
+        is_undercut = len(stars) < SURE_STARS and (lone["log_sigma"] < expected - UNDERCUT).any()
+        if not (is_undercut or _are_galaxies(stars, drift, shape)):
             return drift, stars
         below = min(below, log_sigma) - 2 * SEQUENCE_WIDTH
-    stars = _lone_stars(cores)
-    return follow_drift(stars, stars["log_sigma"][0], shape) if len(stars) else None
+    return follow_drift(lone, lone["log_sigma"][0], shape) if len(lone) else None
 
 
 def _lone_stars(cores: np.ndarray) -> np.ndarray:
-    """Too few to make a sequence, but bright, round and as small as any source, as no galaxy is.
+    """Bright, round sources that are as small as any other. Bright galaxies are seldom that small.
 
-    Others must be nearly as small, which none is beside a cosmic ray; but few that are bright,
-    which many are among barely resolved galaxies. And several must be plainly larger.
+    They count only if several sources are plainly larger, and few bright ones are nearly as small.
     """
     sizes, snr = cores["log_sigma"], _snr(cores)
     least = np.min(sizes + 2 / snr, initial=np.inf)
     is_small = sizes < least + 2 * SEQUENCE_WIDTH
     is_star = (sizes < least + SEQUENCE_WIDTH / 2) & (snr > LONE_SNR)
     is_star &= np.hypot(cores["e1"], cores["e2"]) < SAME_SHAPE
+    # A narrow source with none like it may be a cosmic ray.
+    is_star &= (is_small.sum() > 1) | (FWHM_PER_SIGMA * np.exp(sizes) > WELL_SAMPLED)
     rivals = is_small & ~is_star & (snr > LONE_SNR / 3)
-    is_edge = is_small.sum() > 1 and (~is_small).sum() >= MIN_STARS
-    return cores[is_star & is_edge & (rivals.sum() <= is_star.sum())]
+    return cores[is_star & ((~is_small).sum() >= MIN_STARS) & (rivals.sum() <= is_star.sum())]
 
 
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
