@@ -32,4 +32,4 @@ class Flag(IntFlag):
     UNCONVERGED = 1 << 11, "The fit was still moving when it was stopped (`method: model`)"
     TRAIL = 1 << 12, "Lies on a satellite's trail, which was subtracted"
     NEBULA = 1 << 13, "Lies among nebulae or fringes, where wide light was taken for sky"
-    GHOST = 1 << 14, "Lies on a bright star's ghost; not primary if it may be a piece of that"
+    GHOST = 1 << 14, "Lies on a ghost, which was subtracted; not primary if it may be a piece of it"

@@ -99,6 +99,9 @@ def calibrate(
         false_per_megapixel=false_per_megapixel,
         given=given,
     )
+    if method == "tree" and len(known.psf.lobes):
+        note = "the stars are far from Gaussian, so classes and PSF fluxes need method: model"
+        known = replace(known, notes=(*known.notes, note))
     return replace(known, method=method)
 
 

@@ -13,8 +13,9 @@ from skytree.core.exposure import Exposure
 from skytree.core.given import NOTHING, Given
 from skytree.core.pixels import PixelSource, Window
 from skytree.core.psf import PsfPictures
-from skytree.science.artefacts.ghosts import find_ghosts, without
+from skytree.science.artefacts.ghosts import Ghost, measure_ghost, window_of, without
 from skytree.science.artefacts.nebulae import find_nebulae
+from skytree.science.artefacts.rims import Rim, find_rims
 from skytree.science.detect.noise import (
     false_rate,
     filtered_noise,
@@ -145,7 +146,7 @@ def sample_windows(
 def noise_pyramids(source: PixelSource, detector: Detector, backend: Backend) -> list[Pyramid]:
     """Of the windows in which the noise is measured."""
     return [
-        Pyramid.of(exposure).only(detector.background.is_level(exposure.window, backend))
+        Pyramid.of(exposure).only(detector.shows_noise(exposure.window, backend))
         for exposure in _exposures(source, detector, NOISE_WINDOW, NOISE_WINDOWS, backend)
     ]
 
@@ -155,6 +156,12 @@ def _exposures(
 ) -> list[Exposure]:
     windows = sample_windows(detector.background, source.shape, side, count)
     return [expose(source.read(window), window, detector, backend) for window in windows]
+
+
+def _ghost(rim: Rim, source: PixelSource, detector: Detector, backend: Backend) -> Ghost:
+    window, in_sigmas = window_of(rim, source.shape), detector.background.noise / detector.unit
+    exposure = expose(source.read(window), window, detector, backend)
+    return measure_ghost(rim._replace(step=rim.step * in_sigmas), exposure, detector.unit)
 
 
 def _empty(shape: tuple[int, int]) -> Calibration:
@@ -197,16 +204,23 @@ def measure_tile(
 
     windows = sample_windows(background, source.shape, STAR_WINDOW, STAR_WINDOWS)
     windows = windows_with(given.stars, windows, source.shape)
-    starry = [expose(source.read(window), window, detector, backend) for window in windows]
-    psf = choose_psf(starry, source.shape, fwhm, psf_image, notes, given.stars)
-    del starry
-    if binned:  # only now, since tracing nebulae would take some of the PSF's wings
-        ghosts = find_ghosts(binned.level, psf.fwhm, background.noise)
-        is_open = given.sky is None and given.sky_scale is None
-        nebulae = find_nebulae(without(ghosts, binned), psf.fwhm) if is_open else None
-        artefacts = replace(detector.artefacts, ghosts=ghosts, nebulae=nebulae)
-        detector = replace(detector, artefacts=artefacts)
-        notes += [found.note for found in (*ghosts, nebulae) if found]
+
+    def psf_and_doubts() -> tuple[Psf, list[str]]:
+        starry = [expose(source.read(window), window, detector, backend) for window in windows]
+        doubts: list[str] = []
+        return choose_psf(starry, source.shape, fwhm, psf_image, doubts, given.stars), doubts
+
+    psf, doubts = psf_and_doubts()
+    rims = find_rims(binned.level, psf.fwhm) if binned else ()
+    if ghosts := tuple(_ghost(rim, source, detector, backend) for rim in rims):
+        detector = replace(detector, artefacts=replace(detector.artefacts, ghosts=ghosts))
+        psf, doubts = psf_and_doubts()  # since its wings may have taken in a ghost
+    notes += [*doubts, *(ghost.note for ghost in ghosts)]
+    # Only now, since tracing their light would take some of the PSF's wings.
+    is_open = given.sky is None and given.sky_scale is None
+    if is_open and binned and (nebulae := find_nebulae(without(ghosts, binned), psf.fwhm)):
+        detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=nebulae))
+        notes.append(nebulae.note)
     if given.crowded is not None:
         psf = replace(psf, mostly_stars=given.crowded)
     gain = detector.gain or gain

@@ -103,14 +103,15 @@ def ghost(radius, level, x=330, y=270):
     return level * ndimage.gaussian_filter(lit * (1 + 0.2 * z.real), 1.3)
 
 
-@pytest.mark.parametrize("given", [(60, 1.5), (150, 0.8), (110, 2, 590, 200)])
-def test_a_ghost_is_flagged_and_only_its_pieces_are_not_primary(given):
+@pytest.mark.parametrize("given", [(60, 1.5), (150, 0.8), (110, 2, 590, 200), (150, 12)])
+def test_a_ghost_is_flagged_makes_few_rows_and_leaves_the_sources_their_light(given, method):
     light = ghost(*given)
-    image = add_galaxy(sky() + light, 360, 280, sersic(1, 8, 3e4))
-    seen, left = (Observation(image, given=Given(artefacts=sought)) for sought in (True, False))
+    seen = Observation(add_galaxy(sky() + light, 360, 280, sersic(1, 8, 3e4)), method=method)
     assert sum("a ghost" in note for note in seen.calibration.notes) == 1
-    assert seen.match(X, Y)[0].mean() > 0.97 and seen.at(360, 280)["class"] == "galaxy"
-    assert np.sum(seen.primary["r50"] > 7) == 1 < np.sum(left.primary["r50"] > 7)
+    found, rows = seen.match(X, Y)
+    assert found.mean() > 0.97 and len(seen.primary) - len(rows) - 1 <= MOST_FALSE
+    assert np.quantile(abs(rows["flux_psf"] / FLUXES[found] - 1), 0.9) < 0.1
+    assert seen.at(360, 280)["flux_total"] == pytest.approx(3e4, rel=0.15)
 
     marked, gap = seen.check_image("mask") & 64 > 0, ndimage.distance_transform_edt(light < 0.2)
     assert marked[gap == 0].mean() > 0.98 and not marked[gap > 0.4 * given[0]].any()

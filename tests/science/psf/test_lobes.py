@@ -4,7 +4,7 @@ import galsim
 import numpy as np
 import pytest
 
-from sky_samples import LOOSE, Observation, lattice, noise, sersic
+from sky_samples import LOOSE, Observation, calibrate, lattice, noise, sersic
 from skytree import science
 from skytree.core.pixels import Window
 from skytree.science.psf.profile import Psf
@@ -48,6 +48,11 @@ def test_galaxies_get_back_their_sizes_and_leave_no_rings(seen):
     radii = seen.at(X[IS_GALAXY], Y[IS_GALAXY], radius=2)["sersic_radius"]
     assert np.median(radii) == pytest.approx(4, rel=0.1)
     assert np.std(seen.check_image("residual")) < 1.02
+
+
+def test_the_tree_method_says_that_it_cannot_class_rings():
+    image = light_of(zip(X, Y, strict=True), IS_GALAXY) + noise(SHAPE)
+    assert any("need method: model" in note for note in calibrate(image, method="tree").notes)
 
 
 def test_the_kernels_draw_what_the_psf_says_and_it_sums_its_own_light(seen):

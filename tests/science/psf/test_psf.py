@@ -132,6 +132,12 @@ def test_a_given_psf_tells_a_lone_star_from_the_galaxies(starless, given):
     assert (seen.match(X, Y)[1]["class"] == "galaxy").mean() > 0.9
 
 
+def test_a_given_width_that_the_smallest_galaxies_contradict_is_noted(starless):
+    (note,) = calibrate(starless, fwhm=2.5 * FWHM, method="tree").notes
+    assert "as wide as the smallest bright sources" in note
+    assert not calibrate(noise(SHAPE), fwhm=2.5 * FWHM, method="tree").notes
+
+
 def test_a_psf_with_diffraction_rings_keeps_their_light():
     image = noise((400, 400))
     x, y = lattice(image.shape, 50)

@@ -20,7 +20,7 @@ from skytree.science.image.transfer import to_device
 
 @dataclass(frozen=True)
 class Artefacts:
-    """What is taken out of a tile's pixels before its sources are sought; and its ghosts."""
+    """What is taken out of a tile's pixels before its sources are sought."""
 
     readout: Readout | None = None
     trails: tuple[Trail, ...] = ()

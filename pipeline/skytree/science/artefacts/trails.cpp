@@ -12,7 +12,7 @@ KERNEL join_lines(Plane<const float> halves, int length, int columns, Plane<floa
     });
 }
 
-// Take a trail's light off some distinct pixels of an exposure, and add to their variance.
+// Take some light off some distinct pixels of an exposure, and add to their variance.
 KERNEL subtract(Span<const int> pixels, Span<const float> light, Span<const float> variance,
               Plane<float> image, Plane<float> weight) {
     for_each_point(pixels.size, [&](int i) {

@@ -83,13 +83,18 @@ class Trail:
         return pixels, (share * self.height[:, None])[kept], flicker[kept]
 
     def subtract(self, exposure: Exposure, unit: float) -> None:
-        backend = exposure.backend
         pixels, light, flicker = self.pixels_in(exposure.window)
-        variance = flicker + (MODEL_ERROR * light / unit) ** 2
-        if len(pixels):
-            amounts = (v.astype("f4") for v in (light / unit, variance))
-            given = map(backend.asarray, (pixels.astype(np.int32), *amounts))
-            backend.run(KERNELS.subtract, points(pixels), *given, exposure.image, exposure.weight)
+        subtract_light(exposure, pixels, light / unit, flicker + (MODEL_ERROR * light / unit) ** 2)
+
+
+def subtract_light(
+    exposure: Exposure, pixels: np.ndarray, light: np.ndarray, variance: np.ndarray
+) -> None:
+    """From some distinct pixels, by their flat indices; and add to their variance."""
+    if len(pixels):
+        backend, amounts = exposure.backend, (v.astype("f4") for v in (light, variance))
+        given = map(backend.asarray, (pixels.astype(np.int32), *amounts))
+        backend.run(KERNELS.subtract, points(pixels), *given, exposure.image, exposure.weight)
 
 
 def find_trails(binned: Binned, reader: Reader) -> tuple[Trail, ...]:

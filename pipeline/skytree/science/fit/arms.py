@@ -16,7 +16,7 @@ from skytree.science.fit.scene import Scene
 
 OUTER_ROUGHNESS = 0.15  # the share of a galaxy's light under a guest that counts as noise
 LEAST_SIGMAS = 4.0  # of a guest, against that noise and the sky's
-CLEAR_SNR, CLEAR_POINT = 15.0, 0.5  # so clear a point is seldom a piece, and has this share of it
+CLEAR_SNR, CLEAR_POINT = 15.0, 0.5  # a point of this S/N is seldom a piece, so gets half that share
 # Times that share, for a galaxy that showed only once a host this rough was subtracted.
 NO_SUMMIT, LUMPY = 2.5, 0.05
 DWARF_WIDTHS, GIANT_WIDTHS = 3.0, 8.0  # cores of a diffuse neighbour, and of one that has such

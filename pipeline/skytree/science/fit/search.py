@@ -44,7 +44,7 @@ OPPOSITE, ECHO, LUMPS, CONFUSION, NTH_PEAK = 1.8, 2.0, 3.3, 4.0, 6
 def search_scales(scene: Scene, residual: Pyramid, calibration: Calibration) -> tuple[Scale, ...]:
     """With the sources gone there is less confusion, so the noise is measured again."""
     quiet = scene.canvas.pixels < round(LIT * STEPS_PER_SIGMA)
-    quiet = quiet & calibration.detector.background.is_level(scene.exposure.window, scene.backend)
+    quiet = quiet & calibration.detector.shows_noise(scene.exposure.window, scene.backend)
     return calibration.scales_in([residual], FILTER_WIDTHS, quiet)
 
 

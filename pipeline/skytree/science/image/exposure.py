@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from maxtree_gpu.backend import Backend
+from maxtree_gpu.backend import Array, Backend
 from maxtree_gpu.kernels import Kernels, vectors
 from skytree.core.exposure import Exposure
 from skytree.core.pixels import Pixels, Window
@@ -44,6 +44,13 @@ class Detector:
     counts: bool = False
     artefacts: Artefacts = field(default_factory=Artefacts)
 
+    def shows_noise(self, window: Window, backend: Backend) -> Array | bool:
+        """Whether each pixel's weight is true. On a ghost it is lowered, to allow for errors."""
+        is_true = self.background.is_level(window, backend)
+        for ghost in self.artefacts.ghosts:
+            is_true = is_true & backend.asarray(~ghost.holds(*np.ogrid[window.slices][::-1]))
+        return is_true
+
 
 def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend) -> Exposure:
     """Subtract the sky, scale to the noise, and mask and fill in the defects."""
@@ -51,8 +58,8 @@ def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend)
     exposure = _normalise(
         detector.artefacts.mend(pixels, window, backend), window, detector, backend
     )
-    for trail in detector.artefacts.trails:
-        trail.subtract(exposure, detector.unit)
+    for found in (*detector.artefacts.trails, *detector.artefacts.ghosts):
+        found.subtract(exposure, detector.unit)
     image, weight, mask, items = (
         exposure.image,
         exposure.weight,

@@ -95,9 +95,9 @@ class Stack:
 def _planes(layer: Layer, source: PixelSource, needed: Window) -> tuple[Window, list[np.ndarray]]:
     """A window with a margin, and there the light in units of the noise, weight and saturation."""
     window = needed.grown(MARGIN, source.shape)
-    # Nebulae are left in, for the sum's own calibration to find.
+    # Nebulae and ghosts are left in, for the sum's own calibration to find.
     detector = layer.calibration.detector
-    detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=None))
+    detector = replace(detector, artefacts=replace(detector.artefacts, nebulae=None, ghosts=()))
     exposure = expose(source.read(window), window, detector, HOST)
     saturated = exposure.mask & SATURATED > 0
     return window, [exposure.image, exposure.weight + saturated, saturated]

@@ -16,9 +16,17 @@ from skytree.core.psf import PsfPictures
 from skytree.core.starless import NO_STARS_NOTE
 from skytree.science.psf.given import psf_of_pictures
 from skytree.science.psf.profile import FWHM_PER_SIGMA, Psf, psf_of_width
-from skytree.science.psf.stars import MIN_STARS, follow_drift, measure_psf
+from skytree.science.psf.stars import (
+    DEFAULT_FWHM,
+    GUESSED_SHARE,
+    MIN_STARS,
+    WELL_SAMPLED,
+    follow_drift,
+    measure_psf,
+)
 
 WIDTHS_DIFFER, SHAPES_DIFFER = 0.12, 0.15  # in the log of the width; as `_misfit` gives it
+TOO_WIDE = 1.2
 ENOUGH_STARS = 30
 FEW_STARS_NOTE = (
     "the PSF rests on one or two stars, so classes and PSF fluxes are in doubt; "
@@ -50,7 +58,7 @@ def choose_psf(
         elif seen.stars < MIN_STARS and places is None:
             notes.append(FEW_STARS_NOTE)
         return seen
-    if seen.trusted and (difference := _difference(given, seen)):
+    if difference := (_difference if seen.trusted else _excess_width)(given, seen):
         notes.append(f"{key} {difference}, so classes and PSF fluxes are in doubt")
     return replace(given, mostly_stars=seen.mostly_stars)
 
@@ -102,6 +110,15 @@ def _difference(given: Psf, seen: Psf) -> str | None:
     if abs(math.log(ratio)) > WIDTHS_DIFFER and (differs or seen.fwhm > SURE_FWHM):
         return f"is {ratio:.2f} times as wide as the stars are"
     return f"differs in shape from the stars by {misfit:.0%}" if differs else None
+
+
+def _excess_width(given: Psf, guessed: Psf) -> str | None:
+    """Without stars, nothing is narrower than a star all the same; cosmic rays aside."""
+    smallest = guessed.fwhm / GUESSED_SHARE
+    has_sources = not math.isclose(guessed.fwhm, DEFAULT_FWHM, rel_tol=1e-3)
+    if has_sources and smallest > WELL_SAMPLED and given.fwhm > TOO_WIDE * smallest:
+        return f"is {given.fwhm / smallest:.2f} times as wide as the smallest bright sources are"
+    return None
 
 
 def _misfit(given: Psf, seen: Psf) -> float:

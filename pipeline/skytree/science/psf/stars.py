@@ -42,7 +42,7 @@ SURE_STARS, UNDERCUT = 20, 0.1  # a shorter sequence yields to a star so much sm
 MAX_SCATTER = 0.03, 0.055  # of stars about their drift, in log size and in each ellipticity
 WELL_SAMPLED = 2.8  # pixels; a narrower star's shape depends on where in its pixel it falls
 MOSTLY_STARS = 0.75
-DEFAULT_FWHM = 3.0
+DEFAULT_FWHM, GUESSED_SHARE = 3.0, 0.8  # with no stars; the second, of the smallest sources' width
 CORE_STARS, WING_STARS, CORE_REACH = 120, 24, 5.0
 SKY_RING = 0.8  # of the profile's reach: the sky is the median beyond it
 UNEVEN = 1.5  # times the variance that is expected within a sector
@@ -251,8 +251,9 @@ def _lone_stars(cores: np.ndarray) -> np.ndarray:
 
 
 def _guess(cores: np.ndarray, shape: tuple[int, int]) -> Psf:
-    smallest = np.quantile(cores["log_sigma"], 0.05) if len(cores) else None
-    fwhm = DEFAULT_FWHM if smallest is None else 0.8 * FWHM_PER_SIGMA * math.exp(smallest)
+    fwhm = DEFAULT_FWHM
+    if len(cores):
+        fwhm = GUESSED_SHARE * FWHM_PER_SIGMA * math.exp(np.quantile(cores["log_sigma"], 0.05))
     return psf_of_width(max(fwhm, MIN_FWHM), shape, trusted=False)
 
 
