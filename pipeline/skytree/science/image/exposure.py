@@ -58,8 +58,10 @@ def expose(pixels: Pixels, window: Window, detector: Detector, backend: Backend)
     exposure = _normalise(
         detector.artefacts.mend(pixels, window, backend), window, detector, backend
     )
-    for found in (*detector.artefacts.trails, *detector.artefacts.ghosts):
-        found.subtract(exposure, detector.unit)
+    for trail in detector.artefacts.trails:
+        trail.subtract(exposure, detector.unit)
+    for ghost in detector.artefacts.ghosts:
+        ghost.subtract(exposure, detector.unit)
     image, weight, mask, items = (
         exposure.image,
         exposure.weight,
