@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from skytree.science.fit.models import is_starlike, places_of
-from skytree.science.fit.overlaps import points_within
+from skytree.science.fit.overlaps import points_within, strongest
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import Scene
 
@@ -23,7 +23,7 @@ ARM_WIDTHS, ARM_SCALE, ARM_ROUGHNESS = 8.0, 3, 0.35
 def find_lumps(
     scene: Scene, roughness: Roughness, holders: np.ndarray, scales: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mark the lumpy galaxies and what lies on them. Returns the arms, and their holders.
+    """Mark the lumpy galaxies and what lies on them. Returns the arms, and their galaxies.
 
     holders: for each source, the index of the brightest one that it lies on, or -1.
     scales: of each one's coarsest branch.
@@ -35,16 +35,20 @@ def find_lumps(
         (widths > LEAST_WIDTHS) & (own > LUMPY) & (holders < 0) & (not scene.psf.mostly_stars)
     )
     scene.fits["lumps"][is_lumpy] = GALAXY
-    scene.fits["lumps"][are_on_lumps(scene, places_of(scene.models)) & ~is_lumpy] = ON_LUMPS
+    under = lumpy_hosts(scene, places_of(scene.models))
+    scene.fits["lumps"][(under >= 0) & ~is_lumpy] = ON_LUMPS
     is_suspect = (widths > ARM_WIDTHS) | (scene.fits["lumps"] > 0)
-    on_galaxy = (holders >= 0) & ~is_starlike(scene.models)[holders]
-    (arms,) = np.nonzero(is_suspect & (own > ARM_ROUGHNESS) & on_galaxy)
-    return arms, holders[arms]
+    # A star in front of a galaxy may be the summit of its arms, but a star has none.
+    hosts = np.where((holders >= 0) & is_starlike(scene.models)[holders], under, holders)
+    (arms,) = np.nonzero(is_suspect & (own > ARM_ROUGHNESS) & (hosts >= 0))
+    return arms, hosts[arms]
 
 
-def are_on_lumps(scene: Scene, places: np.ndarray) -> np.ndarray:
-    is_lumpy = scene.fits["lumps"] == GALAXY
-    pairs = points_within(
-        places_of(scene.models[is_lumpy]), REACH * scene.fits["core"][is_lumpy], places
-    )
-    return np.isin(np.arange(len(places)), pairs.neighbour) & (scene.canvas.at(*places.T) > LIT)
+def lumpy_hosts(scene: Scene, places: np.ndarray) -> np.ndarray:
+    """For each place, the index of the brightest lumpy galaxy that it lies on, or -1."""
+    (lumpy,) = np.nonzero(scene.fits["lumps"] == GALAXY)
+    models, hosts = scene.models[lumpy], np.full(len(places), -1)
+    galaxy, place, _ = points_within(places_of(models), REACH * scene.fits["core"][lumpy], places)
+    chosen = strongest(place, models["flux"][galaxy])
+    hosts[place[chosen]] = lumpy[galaxy[chosen]]
+    return np.where(scene.canvas.at(*places.T) > LIT, hosts, -1)

@@ -9,7 +9,7 @@ import numpy as np
 from skytree.science.calibration import Calibration
 from skytree.science.detect.significance import Pyramid, Scale
 from skytree.science.detect.trees import Tree, build_tree
-from skytree.science.fit.lumps import are_on_lumps
+from skytree.science.fit.lumps import lumpy_hosts
 from skytree.science.fit.models import is_starlike, places_of, seen_ellipses
 from skytree.science.fit.overlaps import Overlaps, points_within, strongest
 from skytree.science.fit.render import STEPS_PER_SIGMA
@@ -86,7 +86,7 @@ def host_errors(
     np.maximum.at(errors, guests, np.where(among_stars[guests], np.minimum(echoes, most), echoes))
     errors[(share > LUMPY) & (scale > 1)] = np.inf
     errors[find_spikes(scene, image, places, forest.snr)[0]] = np.inf
-    errors[are_on_lumps(scene, places)] = np.inf
+    errors[lumpy_hosts(scene, places) >= 0] = np.inf
     is_confused = (light > LIT) & ~among_stars
     return np.maximum(
         errors, CONFUSION * nth_peak(forest, forest.finest, is_confused, scene.psf, NTH_PEAK)
