@@ -216,7 +216,8 @@ def test_a_psf_may_be_a_width_an_image_a_file_or_a_model(tmp_path):
     for psf in FWHM, np.float32(FWHM), FWHM * u.pix, angle, 7 * stamp, tmp_path / "psf.fits":
         found = extract(image, psf=psf, wcs=wcs, gain=1e6)
         assert found.catalog["flux_psf"].max() == pytest.approx(3000, rel=0.03), psf
-    found = extract(image, psf=CircularGaussianPRF(fwhm=5), gain=1e6)
+    with pytest.warns(UserWarning, match="`psf` is .* as wide as the smallest bright sources"):
+        found = extract(image, psf=CircularGaussianPRF(fwhm=5), gain=1e6)
     assert found.tiles["fwhm"][0] == pytest.approx(5, rel=0.05)
 
 

@@ -115,7 +115,7 @@ def _difference(given: Psf, seen: Psf) -> str | None:
 def _excess_width(given: Psf, guessed: Psf) -> str | None:
     """Without stars, nothing is narrower than a star all the same; cosmic rays aside."""
     smallest = guessed.fwhm / GUESSED_SHARE
-    has_sources = not math.isclose(guessed.fwhm, DEFAULT_FWHM, rel_tol=1e-3)
+    has_sources = guessed.fwhm != psf_of_width(DEFAULT_FWHM, guessed.tile_shape, trusted=False).fwhm
     if has_sources and smallest > WELL_SAMPLED and given.fwhm > TOO_WIDE * smallest:
         return f"is {given.fwhm / smallest:.2f} times as wide as the smallest bright sources are"
     return None
