@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sky_samples import Observation, add_galaxy, add_stars, sersic, starry
+from skytree.catalog.flags import Flag
 from skytree.science.fit import seeds
 
 SHAPE, MIDDLE, SATURATION, FLUX = (384, 384), 192, 2000.0, 2e6
@@ -22,6 +23,14 @@ def test_its_place_and_flux_do_not_depend_on_its_peak(offset, monkeypatch):
     (star,) = Observation(image, saturation=SATURATION).near(MIDDLE, MIDDLE, 40)
     assert np.hypot(star["x"] - MIDDLE - 0.3, star["y"] - MIDDLE + 0.2) < 0.1
     assert star["flux_total"] == pytest.approx(FLUX, rel=0.15)
+
+
+@pytest.mark.parametrize("flux", [1.3e7, 2.6e7, 5e7])
+def test_its_fit_settles_where_the_wings_table_outshines_the_gaussians(flux):
+    image = add_stars(starry(SHAPE), MIDDLE + 0.4, MIDDLE, flux, beta=2.5).clip(max=SATURATION)
+    (star,) = Observation(image, saturation=SATURATION).near(MIDDLE, MIDDLE, 30)
+    assert np.hypot(star["x"] - MIDDLE - 0.4, star["y"] - MIDDLE) < 0.3
+    assert 0.5 * flux < star["flux_total"] < 2 * flux and not star["flags"] & Flag.UNCONVERGED
 
 
 def test_the_pixel_that_ends_a_bleed_trail_is_masked_with_it():

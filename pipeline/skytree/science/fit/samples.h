@@ -8,6 +8,7 @@ RECORD Fit {
     // by.
     float floor, pedestal, structure;
     float least_radius;  // of the samples, so that they reach beyond a saturated core
+    float tabled;        // the light of the PSF's tables there, over that of its Gaussians
     int point_only, lumps;
     // The tree holds a model to its branch: a peak, that peak's width, and the largest size
     // allowed.

@@ -13,6 +13,7 @@ from skytree.science.fit.overlaps import points_within, strongest
 from skytree.science.fit.roughness import Roughness
 from skytree.science.fit.scene import Scene
 from skytree.science.fit.seeds import SATURATED_REACH
+from skytree.science.image.cores import TURNS, saturated_discs
 
 LEAST_PEAK = 500.0  # sigmas
 WIDTHS = 0.8, 4.0  # the bounds of such a star's core radius as a galaxy, in PSF widths
@@ -20,24 +21,18 @@ LEAST_ROUGHNESS = 0.2  # so bright and compact a galaxy is far smoother
 MOST_STRETCH = 0.6  # of its model. A close pair of stars has more
 RING, FLAT = 0.7, 0.65  # so many PSF widths out, its light is this share of that at its centre
 HOLE, BLEED = 1.3, 6.0  # in core radii: how far all is masked, and what is as high as the core
-
-TURNS = np.exp(2j * np.pi * np.arange(12) / 12)
-MOST_PATCH = 40  # pixels, in radius
+RIM = 1.5  # pixels. A piece of a star may be fitted this far outside its saturated ones
 
 
 def mark_saturated(scene: Scene) -> None:
-    """Have the sources that their fits have drawn onto a saturated core fitted as such stars.
-
-    A masked core is hollow, so its star's peak may have been found on the rim, and tied there.
-    """
-    exposure, places, fits = scene.exposure, places_of(scene.models), scene.fits
-    (stars,) = np.nonzero(exposure.mask_at(*places.T) & SATURATED)
-    rays = (places[stars] @ [1, 1j])[:, None, None] + TURNS[:, None] * np.arange(1, MOST_PATCH)
-    is_full = exposure.mask_at(rays.real.ravel(), rays.imag.ravel()) & SATURATED > 0
-    radius = np.median(is_full.reshape(rays.shape).cumprod(axis=2).sum(axis=2), axis=1)
+    """Have the sources that their fits have drawn onto a saturated core fitted as its star."""
+    places, fits = places_of(scene.models), scene.fits
+    (stars,) = np.nonzero(scene.exposure.mask_at(*places.T) & SATURATED)
+    centres, radius = saturated_discs(scene.exposure, places[stars])
     is_core = radius > fits["core"][stars] / 2  # and not a bleed trail that crosses a galaxy
-    stars = stars[is_core]
-    fits["peak_x"][stars], fits["peak_y"][stars] = places[stars].T
+    stars, models = stars[is_core], scene.models[stars[is_core]]
+    fits["peak_x"][stars], fits["peak_y"][stars] = models["x"], models["y"] = centres[is_core].T
+    scene.change(stars, models)
     reach = np.maximum(fits["least_radius"][stars], SATURATED_REACH * radius[is_core])
     _fit_on_wings(scene, stars, reach)
 
@@ -73,8 +68,10 @@ def find_bled(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
     """The sources that saturated pixels join to a brighter one; and those brighter ones."""
     places, flux, pairs = places_of(scene.models), scene.models["flux"], scene.overlaps
     is_on = scene.exposure.mask_at(*places.T) & SATURATED > 0
-    guest, host, _ = pairs = pairs.among(is_on)
-    between = places[guest] + np.arange(0.2, 1, 0.2)[:, None, None] * (places[host] - places[guest])
+    guest, host, distance = pairs = pairs.only(is_on[pairs.neighbour])
+    shares = np.arange(0, 1, 0.2)[:, None] + np.zeros(len(guest))
+    shares[0] = RIM / np.maximum(distance, RIM)
+    between = places[guest] + shares[..., None] * (places[host] - places[guest])
     masks = scene.exposure.mask_at(*between.reshape(-1, 2).T).reshape(between.shape[:2])
     pairs = pairs.only((masks & SATURATED > 0).all(axis=0) & (flux[host] > flux[guest]))
     return pairs.only(strongest(pairs.source, flux[pairs.neighbour]))[:2]

@@ -14,6 +14,7 @@ from skytree.science.detect.significance import LocalBackground, Pyramid
 from skytree.science.fit.models import MODEL, core_radii, places_of
 from skytree.science.fit.overlaps import Overlaps, colour, find_overlaps, likeness, widened
 from skytree.science.fit.render import Canvas
+from skytree.science.image.cores import TURNS
 from skytree.science.psf.profile import Psf
 
 KERNELS = Kernels(Path(__file__).with_name("waves.cpp"))
@@ -24,6 +25,7 @@ OWN_SHARE = 0.003  # of a fit's gain, that the next may add because blocks of pi
 MOST_SKY_AREA = 400.0  # pixels. A larger source fits its own sky
 # What a model leaves behind is coherent, so it counts in a filter for more than in one pixel.
 LEFTOVER = 0.06
+FITTED_RINGS = np.array([0.5, 0.75, 1])  # of a saturated star's `least_radius`
 
 
 def new_fits(models: np.ndarray, **told: Any) -> np.ndarray:
@@ -34,6 +36,16 @@ def new_fits(models: np.ndarray, **told: Any) -> np.ndarray:
     for name, values in told.items():
         fits[name] = values
     return fits
+
+
+def _tabled(psf: Psf, least_radius: np.ndarray) -> np.ndarray:
+    """`tabled` for fits in which each ring counts alike, since a bright model errs by a share."""
+    rings = least_radius[:, None, None] * FITTED_RINGS[:, None] * TURNS
+    gaussians, light = (
+        of(*psf.middle, rings.real, rings.imag).sum(axis=2) for of in (psf.gaussians, psf.light)
+    )
+    shares = gaussians / np.maximum(light, gaussians).clip(1e-30) + 1e-3
+    return np.maximum(shares.sum(axis=1) / (shares**2).sum(axis=1) - 1, 0)
 
 
 class Scene:
@@ -136,6 +148,8 @@ class Scene:
         """One sweep over the sources under a mask."""
         if not active.any():
             return
+        if self.psf.wings.reach and (hollow := active & (self.fits["least_radius"] > 0)).any():
+            self.fits["tabled"][hollow] = _tabled(self.psf, self.fits["least_radius"][hollow])
         pairs, radius = self.overlaps, self.fits["radius"]
         waves = colour(pairs.among(active), self.models["flux"])
         order = self.downwards(np.flatnonzero(active))

@@ -46,8 +46,12 @@ KERNEL fit_wave(Plane<const float> image, Plane<const float> weight, Plane<const
         Fit fit = fits[i];
         Mixture mixture(model, table);
         Samples samples(scene, model, fit, sampled_radius(model, mixture, fit));
+        // Only the Gaussians are fitted. They stand in for the tables, or each step would
+        // overshoot.
+        model.flux *= 1 + fit.tabled;
         samples.restore(model, mixture);
         const Outcome outcome = fit_either_kind(model, fit, samples, table);
+        model.flux /= 1 + fit.tabled;
 
         fit.sky = outcome.sky, fit.snr = outcome.snr, fit.gain = outcome.before - outcome.after;
         if (!(fit.gain > NEGLIGIBLE) && model.extended == models[i].extended) model = models[i];

@@ -13,6 +13,7 @@ import maxtree_gpu
 from skytree.core.exposure import SATURATED, Exposure, nearest
 from skytree.science.detect.significance import Pyramid, Scale
 from skytree.science.fit.overlaps import points_within
+from skytree.science.image.cores import saturated_discs
 from skytree.science.psf.empirical import add_lookups
 from skytree.science.psf.profile import (
     FWHM_PER_SIGMA,
@@ -69,8 +70,10 @@ def _candidates(exposures: Sequence[Exposure]) -> tuple[np.ndarray, np.ndarray]:
         cores["sky"] = level.at(x, y, backend)
         found.append(fit_cores(exposure, cores))
         cores["height"] = nearest(exposure.image, x, y, backend)
-        cores["x"], cores["y"] = x + exposure.window.x0, y + exposure.window.y0
-        saturated.append(cores[exposure.mask_at(x, y) & SATURATED > 0])
+        is_saturated = exposure.mask_at(x, y) & SATURATED > 0
+        centres, _ = saturated_discs(exposure, np.column_stack([x, y])[is_saturated])
+        saturated.append(cores := cores[is_saturated])
+        cores["x"], cores["y"] = (centres + np.array([exposure.window.x0, exposure.window.y0])).T
     cores = np.concatenate(found)
     plausible = (cores["height"] > 0) & (cores["log_sigma"] > np.log(MIN_FWHM / FWHM_PER_SIGMA))
     cores = cores[plausible]
