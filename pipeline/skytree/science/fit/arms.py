@@ -31,19 +31,21 @@ def find_arms(
     is_later: whether a source was found after the tree's objects.
     """
     guest, host, _ = _with_hosts(scene)
-    chosen, places = np.unique([guest, host], return_inverse=True)
-    fitted, (of_guest, of_host) = describe(scene, chosen), places.reshape(2, -1)
-    excess = ((fitted["chi2"] / roughness.noise - 1) / fitted["chi2_error"])[of_host]
-    blendedness, snr = fitted["blendedness"][of_guest], scene.fits["snr"][guest]
+    widths = scene.fits["core"] / scene.psf.fwhm
+    may_be = (widths[guest] < DWARF_WIDTHS) | (widths[host] < GIANT_WIDTHS)
+    guest, host = guest[may_be], host[may_be]
+    hosts, places = np.unique(host, return_inverse=True)
+    fitted = describe(scene, hosts)
+    excess = ((fitted["chi2"] / roughness.noise - 1) / fitted["chi2_error"])[places]
+    guest, host, excess = guest[excess > 0], host[excess > 0], excess[excess > 0]
+    blendedness, snr = describe(scene, guest)["blendedness"], scene.fits["snr"][guest]
 
-    share = OUTER_ROUGHNESS * np.clip(excess / CHI2_SIGMAS, 0, 1)
+    share = OUTER_ROUGHNESS * np.minimum(excess / CHI2_SIGMAS, 1)
     is_bump = is_later[guest] & (scene.models["extended"][guest] > 0)
     share[is_bump] *= np.interp(roughness.own(scene, host[is_bump]), [0, LUMPY], [1, NO_SUMMIT])
     share[(snr > CLEAR_SNR) & (scene.models["extended"][guest] == 0)] *= CLEAR_POINT
     error = share * snr * blendedness / np.maximum(1 - blendedness, 1e-3)
     is_piece = (error > 1 / 2) & (snr < LEAST_SIGMAS * np.hypot(1, error))
-    widths = scene.fits["core"] / scene.psf.fwhm
-    is_piece &= (widths[guest] < DWARF_WIDTHS) | (widths[host] < GIANT_WIDTHS)
     return guest[is_piece], host[is_piece]
 
 

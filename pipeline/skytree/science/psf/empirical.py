@@ -44,6 +44,7 @@ WING_REACH, MOST_WING_REACH = 64.0, 128  # in PSF widths, and in pixels
 MOST_WINGS = 0.2  # of a star's flux
 HALO_SHOWS = 2.0  # a halo is about 0.1 FWHM / r³ of the flux, and a ring shows 0.05 sigma
 PEER_REACH = 0.5  # of the brightest star's halo. A star with less would add only its noise
+SLIGHT, LEAST_WING_STARS = 0.1, 8  # a star with this share of a peer's flux has 1% of its weight
 SHARED_NOISE = 0.5  # of a sample's variance, since it is interpolated between pixels
 SATURATED_REACH = 2.5  # of a saturated star's fit, in its own half widths
 FLUX_DOUBT = 0.5  # of a saturated star's first fit
@@ -79,9 +80,8 @@ def add_lookups(
         _anchor(psf, scenes, clipped, count, reach)
         equations = stack(scenes, range(count), reach, oversampling, terms, peers or PEERS)
         star, varying = _next_core(psf, varying, equations, reach)
-        brightest = range(min(clipped + WING_STARS, count))
-        halos = _halos(psf, scenes, brightest, wing_reach, peers, round_ % 2 > 0) if peers else []
-        is_last = round_ == ROUNDS - 1
+        brightest, is_last = range(min(clipped + WING_STARS, count)), round_ == ROUNDS - 1
+        halos = _halos(psf, scenes, brightest, wing_reach, peers, is_last) if peers else []
         borne_out = _borne_out(psf, scenes, brightest[clipped:]) if clipped and is_last else 1
 
         psf = with_lobes_of(with_shares_of(psf, star, oversampling), star, oversampling)
@@ -125,10 +125,15 @@ def _halos(
     Those are each half of the stars. Or they are one star and itself turned by half, which far
     from its core leaves a pupil's pattern as it was.
     """
+    light, fluxes = _sampled(psf.light, psf, reach), np.zeros(len(stars))
+    for scene in scenes:
+        is_one = scene.rows < len(stars)
+        fluxes[scene.rows[is_one]] = scene.models["flux"][is_one]
+    least = SLIGHT * np.sort(fluxes)[-peers:][0]
+    stars = stars[: max(np.flatnonzero(fluxes >= least).max(initial=0) + 1, LEAST_WING_STARS)]
 
     def mean(rows: range, peers: int) -> np.ndarray:
-        left, _ = _mean(stack(scenes, rows, reach, peers=peers))
-        return _sampled(psf.light, psf, reach) + left
+        return light + _mean(stack(scenes, rows, reach, peers=peers))[0]
 
     whole = mean(stars, peers)
     if not witnessed:

@@ -206,7 +206,9 @@ def core_sampling(fwhm: float, extent: float = 0.0) -> tuple[int, int]:
 
 
 def radial_profile(shares: np.ndarray, variances: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    return np.exp(-0.5 * radius[:, None] ** 2 / variances) @ (shares / variances)
+    # An exponential that underflows is many times slower.
+    falls = np.minimum(np.outer(0.5 / variances, radius**2), 100)
+    return (shares / variances) @ np.exp(-falls)
 
 
 def moffat(radius: Any) -> Any:
