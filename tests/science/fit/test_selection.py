@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sky_samples import Observation, add_galaxy, add_stars, sersic, starry
+from sky_samples import Observation, add_galaxy, add_stars, lattice, sersic, starry
 from skytree.flags import Flag
 
 SHAPE, MIDDLE, SATURATION = (384, 384), 192, 2000.0
@@ -111,3 +111,23 @@ def test_a_bright_close_pair_is_not_taken_for_a_patched_core():
     rows = Observation(add_stars(starry(SHAPE), x, y, 1e5)).at(x, y)
     assert not (rows["flags"] & Flag.SATURATED).any()
     np.testing.assert_allclose(rows["flux_total"], 1e5, rtol=0.05)
+
+
+def test_a_line_of_neighbours_far_from_a_saturated_star_is_no_spike():
+    middle, offset = 384 + 384j, 280 * np.exp(0.3j)
+    line = middle + offset * np.array([1, 0.4, 0.55, 0.75, 1.25, -0.4, -0.55, -0.75, -1, -1.25])
+    image = add_stars(starry((768, 768)), line.real, line.imag, 120)
+    seen = Observation(add_stars(image, 384, 384, 1e6).clip(max=SATURATION), saturation=SATURATION)
+    assert seen.match(line.real, line.imag)[0].all()
+
+
+def test_a_compact_galaxy_does_not_stand_in_for_a_dwarf_beside_it():
+    image, (x, y) = starry((768, 768)), lattice((768, 768), 190)
+    for x0, y0 in zip(x, y, strict=True):
+        add_galaxy(image, x0, y0, sersic(0.7, 26, 1500), half=90)
+        add_galaxy(image, x0 + 4, y0 + 14, sersic(1, 1.2, 450), half=20)
+    seen = Observation(image)
+    for x0, y0 in zip(x, y, strict=True):
+        rows = seen.near(x0, y0, 26)
+        fluxes = np.sort(rows["flux_total"][rows["snr"] > 5])  # a few noise peaks are rows too
+        np.testing.assert_allclose(fluxes, [450, 1500], rtol=0.35)

@@ -31,6 +31,7 @@ DISC_WIDTHS = 4.0  # a host with so wide a core may have knots, whatever the fie
 OWN_SHARE = 0.7  # of a host's measured roughness, the rest of which may be the guest's doing
 LUMPY = 0.05  # on a rougher host, whatever is wider than a small galaxy is the host's own light
 SPIKED_SNR, SPIKE_REACH = 2000.0, 120.0  # a star that may show spikes, to so many PSF widths
+FAR_SPIKE = 40.0  # PSF widths
 STREAK = 0.8  # the least ellipticity towards a star, that of an axis ratio of 1 in 3
 SPECKLED_SNR, SPECKLE = 100.0, 3.0  # a star that may show rings; the margin on their height
 TURNS, RINGS = 24, np.array([1, 0.8, 1.25])  # places around a host, and their relative distances
@@ -100,9 +101,12 @@ def find_spikes(
 
     snr: of the source at each, if it was measured without its neighbours.
     """
-    star, place, _ = pairs = _spiked_stars(scene, places)
-    most = np.broadcast_to(snr, len(places))[place]
-    is_on = on_spikes(image, places[place], places_of(scene.models[star]), most)
+    star, place, distance = pairs = _spiked_stars(scene, places)
+    most, centres = np.broadcast_to(snr, len(places))[place], places_of(scene.models[star])
+    is_on = on_spikes(image, places[place], centres, most)
+    # Far out, some line of neighbours fits. But a spike is plainer still near its star.
+    far = is_on & (distance > FAR_SPIKE * scene.psf.fwhm)
+    is_on[far] = on_spikes(image, (places[place[far]] + 2 * centres[far]) / 3, centres[far], 0)
     return _with_nearest_star(pairs.only(is_on))
 
 

@@ -45,6 +45,8 @@ def find_redundant(
     doubtful = (is_new[guest] | is_new[host]) & ~is_redundant & (least_snr[guest] > 0)
     doubtful &= (core[host] < MOST_HOST * scene.psf.fwhm) | (snr[host] < SURE)
     doubtful &= pairs.distance < SAMPLED * core[guest]
+    # The fit of a small host sees too little of a far wider guest to judge it.
+    doubtful &= core[guest] < MOST_DISC * core[host]
     is_redundant[doubtful] = _worth(scene, pairs.only(doubtful)) < least_snr[guest[doubtful]] ** 2
     pairs = pairs.only(is_redundant & ~np.isin(host, guest[is_redundant]))
     _restart_hosts(scene, pairs)
