@@ -114,7 +114,7 @@ def test_a_ghost_is_flagged_makes_few_rows_and_leaves_the_sources_their_light(gi
     assert seen.at(360, 280)["flux_total"] == pytest.approx(3e4, rel=0.15)
 
     marked, gap = seen.check_image("mask") & 64 > 0, ndimage.distance_transform_edt(light < 0.2)
-    assert marked[gap == 0].mean() > 0.98 and not marked[gap > 0.4 * given[0]].any()
+    assert marked[gap == 0].all() and not marked[gap > 0.4 * given[0]].any()
     is_flagged = seen.rows["flags"] & Flag.GHOST > 0
     assert marked[seen.rows["peak_y"], seen.rows["peak_x"]].tolist() == is_flagged.tolist()
 

@@ -17,7 +17,7 @@ from skytree.core.exposure import Exposure
 from skytree.core.pixels import Window
 from skytree.science.artefacts.fringes import Binned
 from skytree.science.artefacts.profiles import BIN, scatter
-from skytree.science.artefacts.rims import REACH, Rim, harmonics
+from skytree.science.artefacts.rims import REACH, Rim, fit_harmonics, harmonics
 from skytree.science.artefacts.trails import subtract_light
 
 SECTORS, SEARCH = 36, 8  # in each, the rim is sought this many pixels to either side
@@ -48,11 +48,18 @@ class Ghost:
     def holds(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.rim.beyond(x, y) < BIN
 
+    def pixels_in(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """The flat indices of those that it may light, and how far each is beyond its rim."""
+        (y, x), centre = np.ogrid[window.slices], self.rim.centre
+        y, x = y[abs(y - centre.imag) < self.rim.extent], x[abs(x - centre.real) < self.rim.extent]
+        beyond = self.rim.beyond(x, y[:, None])
+        pixels = (y[:, None] - window.y0) * window.shape[1] + x - window.x0
+        is_near = np.isfinite(beyond)
+        return pixels[is_near], beyond[is_near]
+
     def subtract(self, exposure: Exposure, unit: float) -> None:
-        y, x = np.ogrid[exposure.window.slices]
-        beyond = self.rim.beyond(x, y).ravel()
-        (pixels,) = np.nonzero(np.isfinite(beyond))
-        near = beyond[pixels] + RIM_ERROR * np.array([[0], [-1], [1]])
+        pixels, beyond = self.pixels_in(exposure.window)
+        near = beyond + RIM_ERROR * np.array([[0], [-1], [1]])
         light, inner, outer = np.interp(near, self.distances, self.profile / unit)
         variance = (2 * MODEL_ERROR * light) ** 2 + (inner - outer) ** 2
         subtract_light(exposure, pixels, light, variance)
@@ -85,17 +92,14 @@ def measure_ghost(rim: Rim, exposure: Exposure, unit: float) -> Ghost:
 def _sharpened(rim: Rim, x: np.ndarray, y: np.ndarray, light: np.ndarray) -> Rim:
     """Moved, in each sector, by the share of the pixels beside it that are on its bright side."""
     beyond, turn = rim.beyond(x, y), np.angle(x + 1j * y - rim.centre) / (2 * np.pi) % 1
-    shifts, angles = [], []
+    sectors, shifts, angles = (turn * SECTORS).astype(int), [], []
+    bands = [
+        abs(beyond - middle) < half
+        for middle, half in ((-1.5 * SEARCH, SEARCH / 2), (0, SEARCH), (1.5 * SEARCH, SEARCH / 2))
+    ]
     for sector in range(SECTORS):
-        here = (turn * SECTORS).astype(int) == sector
-        inner, across, outer = (
-            light[here & (abs(beyond - middle) < half)]
-            for middle, half in (
-                (-1.5 * SEARCH, SEARCH / 2),
-                (0, SEARCH),
-                (1.5 * SEARCH, SEARCH / 2),
-            )
-        )
+        here = sectors == sector
+        inner, across, outer = (light[here & band] for band in bands)
         if len(inner) and len(across) and len(outer):
             low, high = outer.mean(), inner.mean()
             if high - low > rim.step / 2:
@@ -103,9 +107,7 @@ def _sharpened(rim: Rim, x: np.ndarray, y: np.ndarray, light: np.ndarray) -> Rim
                 angles.append(2 * np.pi * (sector + 0.5) / SECTORS)
     terms, change, kept = harmonics(np.array(angles)), np.zeros(5), np.ones(len(shifts), bool)
     for _ in range(3 * bool(shifts)):  # without the sectors that sources spoil
-        # An arc alone does not tell an oval, so the rim is drawn towards a circle.
-        design = np.vstack([terms[kept], np.eye(5)[3:]])
-        change = np.linalg.lstsq(design, np.append(np.array(shifts)[kept], -rim.shape[3:]))[0]
+        change = fit_harmonics(terms[kept], np.array(shifts)[kept], -rim.shape[3:])
         kept = abs(errors := shifts - terms @ change) <= 2.5 * scatter(errors)
     return rim._replace(shape=rim.shape + change).centred()
 

@@ -37,13 +37,18 @@ class Rim(NamedTuple):
     def radius(self) -> float:
         return float(self.shape[0])
 
+    @property
+    def extent(self) -> float:
+        """From its centre. Any place that is farther is over `REACH` beyond it."""
+        return self.radius + abs(self.shape[1:]).sum() + 2 * REACH
+
     def centred(self) -> Rim:
         return Rim(self.centre + complex(*self.shape[1:3]), self.shape * [1, 0, 0, 1, 1], self.step)
 
     def beyond(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """How far outside it each place is, were it round; infinite if that is over `REACH`."""
         offset = x + 1j * y - self.centre
-        is_near = abs(offset) < self.radius + abs(self.shape[1:]).sum() + 2 * REACH
+        is_near = abs(offset) < self.extent
         near, distance = offset[is_near], np.full(offset.shape, np.inf)
         distance[is_near] = self.radius * (abs(near) / (harmonics(np.angle(near)) @ self.shape) - 1)
         return np.where(distance < REACH, distance, np.inf)
@@ -110,6 +115,11 @@ def harmonics(angle: np.ndarray) -> np.ndarray:
     return np.stack([np.ones_like(angle), *waves], axis=-1)
 
 
+def fit_harmonics(terms: np.ndarray, radii: np.ndarray, oval: np.ndarray) -> np.ndarray:
+    """An arc alone does not tell an oval, so the last two are drawn towards `oval`."""
+    return np.linalg.lstsq(np.vstack([terms, np.eye(5)[3:]]), np.append(radii, oval))[0]
+
+
 def _trace(
     edges: _Edges, centre: complex, radius: float, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -120,9 +130,7 @@ def _trace(
     terms, rim = harmonics(angle), np.array([radius, 0, 0, 0, 0])
     on_it = is_aimed & (abs(distance - radius) < SLACK * radius + 1)
     for reach in SLACK * radius / 2 + 1, 1.5, 1.0:
-        # An arc alone does not tell an oval, so the last terms are drawn towards zero.
-        design = np.vstack([terms[on_it], np.eye(5)[3:]])
-        rim = np.linalg.lstsq(design, np.append(distance[on_it], [0, 0]))[0]
+        rim = fit_harmonics(terms[on_it], distance[on_it], np.zeros(2))
         on_it = is_aimed & (abs(distance - terms @ rim) < reach)
         if on_it.sum() < LEAST_EDGES:
             return None

@@ -37,12 +37,12 @@ def find_arms(
     hosts, places = np.unique(host, return_inverse=True)
     fitted = describe(scene, hosts)
     excess = ((fitted["chi2"] / roughness.noise - 1) / fitted["chi2_error"])[places]
-    guest, host, excess = guest[excess > 0], host[excess > 0], excess[excess > 0]
+    guest, host, places, excess = (values[excess > 0] for values in (guest, host, places, excess))
     blendedness, snr = describe(scene, guest)["blendedness"], scene.fits["snr"][guest]
 
     share = OUTER_ROUGHNESS * np.minimum(excess / CHI2_SIGMAS, 1)
     is_bump = is_later[guest] & (scene.models["extended"][guest] > 0)
-    share[is_bump] *= np.interp(roughness.own(scene, host[is_bump]), [0, LUMPY], [1, NO_SUMMIT])
+    share[is_bump] *= np.interp(roughness.of(fitted)[places[is_bump]], [0, LUMPY], [1, NO_SUMMIT])
     share[(snr > CLEAR_SNR) & (scene.models["extended"][guest] == 0)] *= CLEAR_POINT
     error = share * snr * blendedness / np.maximum(1 - blendedness, 1e-3)
     is_piece = (error > 1 / 2) & (snr < LEAST_SIGMAS * np.hypot(1, error))

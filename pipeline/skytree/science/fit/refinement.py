@@ -94,7 +94,7 @@ class Refinement:
             self._sift(scales, known)
         scene.rest_on(scene.residual().background(scales[0]))
         self._prune(scales, self._count)
-        self._merge(*find_arms(scene, self._roughness, scene.rows >= len(self.wholes)))
+        self._merge(*find_arms(scene, self._roughness, self._is_later))
         self._merge(*find_knots(scene, self.attributes, self.wholes))
         scene.settle(LAST_SWEEPS)
         solve_fluxes(scene, np.bincount(scene.overlaps.source, minlength=len(scene)) > 0)
@@ -102,6 +102,11 @@ class Refinement:
     @property
     def _count(self) -> int:
         return len(self.attributes.get("key", ()))
+
+    @property
+    def _is_later(self) -> np.ndarray:
+        """Whether each source of the scene was found after the tree's objects."""
+        return self.scene.rows >= len(self.wholes)
 
     def _refit_saturated(self) -> None:
         """Alone, or their neighbours would move onto the light that they have yet to take."""
@@ -141,14 +146,12 @@ class Refinement:
     def _prune(self, scales: Sequence[Scale], first_new: int) -> None:
         self._merge(*find_bled(self.scene))
         self._merge(*find_streaks(self.scene, self._image_tree))
-        rows = self.scene.rows
-        self._merge(
-            *find_halos(self.scene, rows >= len(self.wholes), self.attributes["contrast"][rows])
-        )
+        contrast = self.attributes["contrast"][self.scene.rows]
+        self._merge(*find_halos(self.scene, self._is_later, contrast))
         fits, rows = self.scene.fits, self.scene.rows
         areas, noises = np.array([(scale.area, scale.noise) for scale in scales]).T
         noise = np.interp(2 * np.pi * fits["core"] ** 2, areas, noises)
-        is_later = rows >= len(self.wholes)
+        is_later = self._is_later
         is_sure = ~is_later & (self.attributes["contrast"][rows] > SURE_CONTRAST)
         by_noise, by_host = (scales[0].threshold - FIT_SLACK) * noise, fits["host_error"]
         # A point is too small to have been judged on anything but the sum of the two.

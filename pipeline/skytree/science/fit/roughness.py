@@ -35,9 +35,12 @@ class Roughness(NamedTuple):
     def own(self, scene: Scene, chosen: np.ndarray) -> np.ndarray:
         """Of the sources with these indices."""
         distinct, places = np.unique(chosen, return_inverse=True)
-        fitted = describe(scene, distinct)
+        return self.of(describe(scene, distinct))[places]
+
+    def of(self, fitted: Columns) -> np.ndarray:
+        """Of sources that are described already."""
         squares = misfit(fitted, self.noise) * self.noise / np.maximum(fitted["signal"], 1)
-        return np.sqrt(np.nan_to_num(squares))[places]
+        return np.sqrt(np.nan_to_num(squares))
 
 
 def measure_roughness(scene: Scene) -> Roughness:
